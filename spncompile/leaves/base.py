@@ -1,0 +1,125 @@
+"""What a family over one variable provides.
+
+Methods that take `p` run at compile time, on one leaf's parameters per row. Methods that take `k` are traced into
+kernel IR; each reads the `Constants` that a compile-time partner prepared.
+"""
+
+from typing import ClassVar
+
+import numpy as np
+
+from spncompile.arrays import Floats
+from spncompile.circuit import Leaf
+from spncompile.kernel import Constants, Random, Real, Tracer, Type, Value
+
+EPSILON = 2.0**-52
+
+
+class Univariate(Leaf):
+    size: ClassVar[int]  # parameters per leaf, where that is fixed
+
+    @classmethod
+    def takes(cls, variables: int, parameters: int) -> bool:
+        return variables == 1 and parameters == cls.size
+
+    @classmethod
+    def mode(cls, p: Floats) -> Floats:
+        raise NotImplementedError
+
+    @classmethod
+    def log_peak(cls, p: Floats) -> Floats:
+        """The log density at the mode."""
+        raise NotImplementedError
+
+    @classmethod
+    def moments(cls, p: Floats) -> tuple[Floats, Floats]:
+        """Mean and variance."""
+        raise NotImplementedError
+
+    @classmethod
+    def entropy(cls, p: Floats) -> Floats:
+        raise NotImplementedError
+
+    @classmethod
+    def support(cls, p: Floats) -> tuple[Floats, Floats]:
+        """Closed bounds outside which the density is zero."""
+        return np.full(len(p), -np.inf), np.full(len(p), np.inf)
+
+    @classmethod
+    def draw_constants(cls, p: Floats) -> Floats:
+        return p
+
+    @classmethod
+    def draw(cls, k: Tracer, random: Random, c: Constants) -> Value:
+        raise NotImplementedError
+
+    @classmethod
+    def mass_constants(cls, p: Floats) -> Floats:
+        return p
+
+    @classmethod
+    def log_mass(cls, k: Tracer, lower: Value, upper: Value, c: Constants) -> Value:
+        """The log probability of a closed interval with lower <= upper, in float64."""
+        raise NotImplementedError
+
+
+class Tabular(Univariate):
+    """A density that is a step function. The compiler turns it into a table."""
+
+    @classmethod
+    def cuts(cls, p: Floats) -> Floats:
+        """Ascending points such that all these densities are constant from each up to, but excluding, the next."""
+        raise NotImplementedError
+
+    @classmethod
+    def log_density_at(cls, p: Floats, x: Floats) -> Floats:
+        """(leaves, points), for ascending points."""
+        raise NotImplementedError
+
+
+class Formula(Univariate):
+    """A density that is computed: `features` once per variable, then `log_density` once per leaf."""
+
+    feature_count: ClassVar[int] = 1
+
+    @classmethod
+    def anchor(cls, p: Floats) -> Floats:
+        """A shift or scale that suits each leaf, applied to x before it is narrowed."""
+        return np.zeros(len(p))
+
+    @classmethod
+    def shared_anchor(cls, anchors: Floats) -> float:
+        """One anchor for all the leaves of a variable."""
+        return float(anchors.min())
+
+    @classmethod
+    def features(cls, x: Real, anchor: Real, real: Type) -> tuple[Real, ...]:
+        """Functions of x, of type `real`. The first is NaN exactly when x is."""
+        raise NotImplementedError
+
+    @classmethod
+    def coefficients(cls, p: Floats, anchor: Floats) -> Floats:
+        raise NotImplementedError
+
+    @classmethod
+    def log_density(cls, k: Tracer, features: tuple[Real, ...], c: Constants) -> Real:
+        """NaN, which overflow can cause, counts as -inf."""
+        raise NotImplementedError
+
+    @classmethod
+    def roundoff(cls, p: Floats, anchor: Floats) -> Floats:
+        """The error that cancellation causes in `log_density` near the mode, in rounding errors of the number one."""
+        return np.zeros(len(p))
+
+
+def weighted_moments(weights: Floats, means: Floats, variances: Floats | float) -> tuple[Floats, Floats]:
+    """The mean and variance of one mixture per row."""
+    shares = weights / weights.sum(axis=1, keepdims=True)
+    mean = (shares * means).sum(axis=1)
+    return mean, (shares * (variances + (means - mean[:, None]) ** 2)).sum(axis=1)
+
+
+def cumulative(masses: Floats) -> Floats:
+    """The probability before each entry, per row. Entries after the last with mass get one, so no draw reaches them."""
+    totals = np.cumsum(masses, axis=1)
+    return np.column_stack([np.zeros(len(masses)), totals[:, :-1] / totals[:, -1:]])
