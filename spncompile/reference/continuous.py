@@ -80,8 +80,9 @@ class Gamma(Univariate):
         self.mean, self.variance = self.shape / self.rate, self.shape / self.rate**2
 
     def log_density(self, x: Floats) -> Floats:
-        log_x = np.log(np.where(x == 0, np.finfo(float).eps, x))  # SPFlow's convention keeps the density at 0 finite
-        return np.where(x >= 0, self._log_density_of_log(log_x) - log_x, -np.inf)
+        x = np.where(x == 0, np.finfo(float).eps, x)  # SPFlow's convention keeps the density at 0 finite
+        kernel = special.log_gamma_kernel(self.shape, self.rate * x, np.log(self.rate) + np.log(x))
+        return np.where(x > 0, kernel - np.log(x), -np.inf)
 
     def log_mass(self, lower: Floats, upper: Floats) -> Floats:
         return special.log_integral(self._log_density_of_log, self._tails_of_log, *_in_logarithms(lower, upper))
