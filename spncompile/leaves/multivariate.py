@@ -31,7 +31,7 @@ class MultivariateGaussian(Leaf):
         """Means (n, d) and covariances (n, d, d)."""
         size = math.isqrt(p.shape[1])
         covariance = p[:, size:].reshape(-1, size, size)
-        return p[:, :size], (covariance + covariance.mT) / 2
+        return p[:, :size], (covariance + covariance.swapaxes(1, 2)) / 2
 
     @classmethod
     def requirements(cls, p: Floats) -> Requirements:
