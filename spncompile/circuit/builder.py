@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +18,8 @@ from spncompile.circuit.validate import Namer, check_features, check_parameters,
 from spncompile.errors import CircuitError
 
 Key = TypeVar("Key", bound=Hashable)
+
+_pack_row = struct.Struct("5q").pack  # several times faster than extending an array item by item
 
 
 class Stored(NamedTuple):
@@ -36,16 +39,16 @@ class Builder:
         self._table = array("q")  # five columns per node, as in `_add`
         self._links = array("i", base.links.tobytes() if base else b"")
         self._parameters = array("d")
-        self._first_node = base.nodes if base else 0
+        self._count = base.nodes if base else 0
         self._first_parameter = len(base.parameters) if base else 0
 
     def __len__(self) -> int:
-        return self._first_node + len(self._table) // 5
+        return self._count
 
     def leaf(self, family: type[Family], variables: Sequence[int], parameters: Sequence[float]) -> int:
         """One leaf, with its parameters in the family's flat layout."""
         start = self._first_parameter + len(self._parameters)
-        self._parameters.extend(parameters)
+        self._parameters.fromlist([*parameters])
         return self._add(self._kind(family), self._link(variables), len(variables), start, len(parameters))
 
     def leaves(self, family: type[Family], variables: ArrayLike, parameters: ArrayLike | Stored) -> Array:
@@ -66,7 +69,7 @@ class Builder:
 
     def sum(self, children: Sequence[int], weights: Sequence[float]) -> int:
         start = self._first_parameter + len(self._parameters)
-        self._parameters.extend(weights)
+        self._parameters.fromlist([*weights])
         return self._add(SUM, self._link(children), len(children), start, len(weights))
 
     def sums(self, children: Sequence[int] | Array, weights: ArrayLike | Stored) -> list[int]:
@@ -138,19 +141,21 @@ class Builder:
     def _link(self, links: Iterable[int]) -> int:
         start = len(self._links)
         try:
-            self._links.extend(links)
+            self._links.fromlist([*links])
         except OverflowError:
             raise CircuitError(f"node {len(self)} has a variable or a child whose number is out of range") from None
         return start
 
     def _add(self, kind: int, link_start: int, link_count: int, parameter_start: int, parameter_count: int) -> int:
-        self._table.extend((kind, link_start, link_count, parameter_start, parameter_count))
-        return self._first_node + len(self._table) // 5 - 1
+        self._table.frombytes(_pack_row(kind, link_start, link_count, parameter_start, parameter_count))
+        self._count += 1
+        return self._count - 1
 
     def _add_many(self, *columns: ArrayLike) -> Array:
-        first = len(self)
-        self._table.frombytes(np.stack(np.broadcast_arrays(*columns), axis=1).astype(np.int64).tobytes())
-        return np.arange(first, len(self))
+        rows = np.stack(np.broadcast_arrays(*columns), axis=1).astype(np.int64)
+        self._table.frombytes(rows.tobytes())
+        self._count += len(rows)
+        return np.arange(self._count - len(rows), self._count)
 
 
 def checked(circuit: Circuit, locate: Callable[[int], str] | None = None) -> Circuit:

@@ -46,8 +46,11 @@ def spflow_leaf(builder: Builder, kind: str, scope: Sequence[int], p: Record) ->
                 return builder.leaf(leaves.Uniform, scope, [start, end])
             return _add_histogram(builder, scope, [start, math.nextafter(end, math.inf)], [density], floor=0)
         case "Histogram":
-            points = vector(p, "bin_repr_points") if "bin_repr_points" in p else None
-            return _add_histogram(builder, scope, vector(p, "breaks"), vector(p, "densities"), points)
+            breaks, densities = vector(p, "breaks"), vector(p, "densities")
+            points = [] if p.get("bin_repr_points") is None else vector(p, "bin_repr_points")
+            if len(points) != len(densities):  # older files have none, and their bins hold integers
+                points = breaks[:-1]
+            return _add_histogram(builder, scope, breaks, densities, points)
         case "PiecewiseLinear":
             x, y = vector(p, "x_range"), vector(p, "y_range")
             return _add(builder, scope, leaves.PiecewiseLinear(x, y, scope=0, outside=y[:1] + y[-1:]))

@@ -40,7 +40,7 @@ class Draft(Builder, Generic[Place]):
     def at(self, place: Place) -> None:
         """The nodes added and the faults found from now on belong to this place."""
         self._places.append(place)
-        self._first_nodes.append(len(self))
+        self._first_nodes.append(self._count)
 
     def here(self) -> str:
         return self._describe(self._places[-1])

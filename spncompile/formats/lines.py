@@ -19,8 +19,8 @@ class LineReader:
     def __init__(self) -> None:
         self.draft: Draft[int] = Draft("line {}".format)
         self.nodes: dict[str, int] = {}  # by id
-        self.last_weights = [1.0]
-        self.variables = 0
+        self.variables = 0  # the highest that any line mentions
+        self._weights: list[float] | None = None  # of the latest node
 
     def read(self, text: str, rules: Mapping[str, Rule]) -> int:
         """Adds every node and returns the last, which is the root."""
@@ -37,6 +37,7 @@ class LineReader:
                 if fields[0] not in rules:
                     raise FormatError(f"a line must start with c, {', '.join(rules)}, not with {fields[0][:30]!r}")
                 syntax, add = rules[fields[0]]
+                self._weights = None
                 try:
                     if fields[1] in nodes:
                         raise FormatError(f"node {fields[1]} is defined twice")
@@ -51,7 +52,7 @@ class LineReader:
                     raise FormatError("a number is too large") from None
             if not nodes:
                 raise FormatError("the file ends after its header")
-            if text[-1] != "\n" and abs(sum(self.last_weights) - 1) > ROUNDING:
+            if text[-1] != "\n" and self._weights and abs(sum(self._weights) - 1) > ROUNDING:
                 raise FormatError("the file seems cut: it ends without a newline, in weights that do not sum to one")
         return root
 
@@ -69,8 +70,8 @@ class LineReader:
         return self.draft.leaf(Indicator, self.scope(literal.removeprefix("-")), [literal[0] != "-"])
 
     def weights(self, logarithms: Iterable[str]) -> list[float]:
-        self.last_weights = list(map(math.exp, map(float, logarithms)))
-        return self.last_weights
+        self._weights = list(map(math.exp, map(float, logarithms)))
+        return self._weights
 
 
 def counted(fields: list[str], width: int) -> list[str]:

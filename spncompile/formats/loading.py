@@ -1,10 +1,13 @@
 """From a path to a circuit: read the bytes, tell the format from them, and hand over to its reader."""
 
+import gc
 import gzip
 import io
 import os
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +45,7 @@ def load(path: str | os.PathLike[str], features: Features = None) -> Circuit:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"load takes a path, not a {type(path).__name__}; spncompile.convert takes live models")
     name, features = os.fspath(path), check_features(features)
-    with faults_at(lambda: name):
+    with faults_at(lambda: name), _collector_paused():
         data, gzipped = _content(Path(name))
         if _PICKLE.match(data):
             raise _refusal_to_unpickle(f'pickle.load({"gzip." * gzipped}open({name!r}, "rb"))')
@@ -53,6 +56,18 @@ def load(path: str | os.PathLike[str], features: Features = None) -> Circuit:
         if spnc.START.match(data):
             return spnc.read(data, features)
         return _read_text(_decoded(data), features)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsing makes many containers and no garbage. Searching them for cycles would take 40% of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _content(path: Path) -> tuple[bytes, bool]:

@@ -25,9 +25,10 @@ def read(text: str, features: Features) -> Circuit:
         return draft.product((nodes[prime], nodes[sub]))
 
     def decision(fields: list[str]) -> int:
+        if len(fields) == 4 and fields[0] == "1" and float(fields[3]) == 0:  # how the format spells a plain product
+            return element(fields[1], fields[2])
         items = counted(fields, 3)
-        elements, weights = list(map(element, items[0::3], items[1::3])), reader.weights(items[2::3])
-        return elements[0] if weights == [1.0] else draft.sum(elements, weights)
+        return draft.sum(list(map(element, items[0::3], items[1::3])), reader.weights(items[2::3]))
 
     rules = {
         "L": ("literal", reader.literal),

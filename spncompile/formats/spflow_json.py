@@ -28,7 +28,7 @@ def read(document: Any, features: Features) -> Circuit:
 
     def add(key: Any, kind: str, body: Record) -> int:
         """Ids need not be unique, so a node is one seen before only if its content is equal too."""
-        if type(key) is int and key in by_id and by_id[key][:2] == (kind, body):
+        if type(key) is int and key in by_id and _equal(by_id[key][:2], (kind, body)):
             return by_id[key][2]
         if kind == "Sum":
             node = draft.sum(body["children"], vector(body, "weights"))
@@ -63,6 +63,13 @@ def read(document: Any, features: Features) -> Circuit:
                     add(parent.place[0], parent.kind, {**parent.body, "children": parent.children})
                 )
     return draft.finish(top.children[0], features)
+
+
+def _equal(first: object, second: object) -> bool:
+    try:
+        return first == second
+    except RecursionError:  # in a field that is nested too deeply; leaving the nodes apart is always right
+        return False
 
 
 def _describe(place: _Place) -> str:

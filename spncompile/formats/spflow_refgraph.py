@@ -17,7 +17,6 @@ _ENTRY = re.compile(
     rf"(?:(?P<kind>Sum|Product)Node\((?P<terms>[^{{}}]*)\)\s*\{{|(?P<leaf>{LEAF}))(?P<closing>[\s}}]*)"
 )
 _TERM = re.compile(rf"\s*(?:{WEIGHT}\s*\*\s*)?(?P<child>{_LABEL})\s*")
-_FEATURES = re.compile(r"^[ \t]*#(.*)\s*\Z", re.MULTILINE)
 
 
 class _Entry(NamedTuple):
@@ -27,9 +26,9 @@ class _Entry(NamedTuple):
 
 
 def read(text: str, features: Features) -> Circuit:
-    if trailer := _FEATURES.search(text):
-        text = text[: trailer.start()]
-        features = features or [name.strip() for name in trailer[1].split(";")]
+    body, _, last_line = text.rstrip().rpartition("\n")
+    if last_line.lstrip().startswith("#"):  # the names of the columns
+        text, features = body, features or [name.strip() for name in last_line.partition("#")[2].split(";")]
     leaves = LeafReader(features)
 
     def add(builder: Builder, entry: _Entry, children: list[int]) -> int:

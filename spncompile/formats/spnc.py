@@ -65,7 +65,8 @@ def _add(builder: Builder, definition: tuple[str, Any], children: list[int]) -> 
         case "categorical":
             parameters = {"p": list(body.p)}
         case _:
-            parameters = {"breaks": list(body.breaks), "densities": list(body.densities)}
-            if points := list(body.points):
-                parameters["bin_repr_points"] = points
+            breaks = list(body.breaks)
+            if len(set(breaks)) < len(breaks):
+                raise FormatError("information was lost when the file was written: breaks were truncated to integers")
+            parameters = {"breaks": breaks, "densities": list(body.densities), "bin_repr_points": list(body.points)}
     return spflow_leaf(builder, kind.capitalize(), [body.column], parameters)

@@ -61,6 +61,13 @@ def add_chow_liu_tree(maker: _Maker[Made], tree: ArrayLike, log_factors: ArrayLi
     if not order or len(order) < len(parents):
         raise CircuitError(f"the parents {reprlib.repr(tree)} do not form one tree whose root is marked -1")
 
+    # A missing value gives a leaf the factor one, not its rounded table's total; so that total moves to the parent.
+    with np.errstate(all="ignore"):  # validation refuses whatever is not finite
+        for position in set(order[1:]) - below.keys():
+            totals = factors[position].sum(axis=0)
+            factors[position] /= totals
+            factors[int(parents[position])] *= totals[:, None]
+
     conditionals = factors.mT.tolist()
     del conditionals[order[0]][1:]
     given: dict[int, list[Made]] = {}  # a subtree's distribution for each value of its parent
