@@ -81,7 +81,7 @@ def deeprob_leaf(builder: Builder, kind: str, scope: Sequence[int], p: Record) -
             return _add_isotonic(builder, scope, vector(p, "breaks"), vector(p, "densities"))
         case "BinaryCLT":
             by_parent = numbers("a BinaryCLT's params", parsed(p, "params"), 3)
-            return add_chow_liu_tree(builder, vector(p, "tree"), by_parent.mT, scope)
+            return add_chow_liu_tree(builder, vector(p, "tree"), by_parent.swapaxes(1, 2), scope)
     raise FormatError(f"{reprlib.repr(kind)} is not a kind of DeeProb node")
 
 

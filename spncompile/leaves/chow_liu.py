@@ -68,7 +68,7 @@ def add_chow_liu_tree(maker: _Maker[Made], tree: ArrayLike, log_factors: ArrayLi
             factors[position] /= totals
             factors[int(parents[position])] *= totals[:, None]
 
-    conditionals = factors.mT.tolist()
+    conditionals = factors.swapaxes(1, 2).tolist()
     del conditionals[order[0]][1:]
     given: dict[int, list[Made]] = {}  # a subtree's distribution for each value of its parent
     for position in reversed(order):
