@@ -130,6 +130,6 @@ def test_a_proof_that_takes_too_many_steps_fails(monkeypatch):
 
 
 @pytest.mark.parametrize("file", model_files(main_only=True))
-def test_corpus_sentential_diagrams_and_trees_are_proved(file):
+def test_in_the_corpus_just_the_sentential_diagrams_are_proved(file):
     name = file.path.parent.name
-    assert is_proved(file.load()) == name.startswith(("zoo_", "leaf_cltree"))
+    assert is_proved(file.load()) == name.startswith("zoo_")

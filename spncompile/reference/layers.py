@@ -8,6 +8,7 @@ import numpy as np
 
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import SUM, Circuit
+from spncompile.circuit.levels import levels
 from spncompile.reference import special
 
 LAYER_EDGES = 1 << 12  # keeps a layer's temporary arrays in the cache
@@ -53,13 +54,9 @@ def log_terms(weights: Floats, inputs: Floats, axis: int) -> Floats:
 
 def layers(circuit: Circuit) -> Iterator[Products | Sums]:
     """Children first. No layer depends on itself."""
-    height = [0] * circuit.nodes
-    alike = defaultdict(list)
+    level, alike = levels(circuit), defaultdict(list)
     for kind, nodes, children in circuit.blocks:
-        level = 1 + max(map(height.__getitem__, children))
-        for node in nodes:
-            height[node] = level
-        alike[level, kind, len(nodes), len(children)].append(nodes + children)
+        alike[level[nodes[0]], kind, len(nodes), len(children)].append(nodes + children)
     for (_, kind, size, arity), blocks in sorted(alike.items()):
         step = max(1, LAYER_EDGES // (size * arity))
         for start in range(0, len(blocks), step):
