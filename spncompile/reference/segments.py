@@ -42,7 +42,9 @@ class Segments(Univariate):
     def entropy(self) -> Floats:
         top = np.maximum(self.left, self.right)
         ratio = np.minimum(self.left, self.right) / top
-        bend = np.select([ratio == 0, ratio == 1], [0.0, -1.0], ratio**2 * np.log(ratio) / (1 - ratio**2) * 2)
+        bend = np.select(
+            [ratio == 0, ratio == 1], [0.0, -1.0], 2 * ratio**2 * np.log(ratio) / (1 - ratio) / (1 + ratio)
+        )
         return total(np.where(self.masses > 0, self.masses * ((1 + bend) / 2 - np.log(top)), 0))
 
 
