@@ -2,8 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -31,3 +31,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.replace(destination)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_all(folder: Path, contents: Mapping[str, str | bytes]) -> list[Path]:
+    """No file is replaced until all of them have been written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        for name, content in contents.items():
+            stream = stack.enter_context(replacing(folder / name))
+            stream.write(content.encode() if isinstance(content, str) else content)
+            stream.flush()
+    return [folder / name for name in contents]

@@ -140,6 +140,12 @@ class Circuit:
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
+    def has_structure_of(self, other: Circuit) -> bool:
+        """Whether the two differ in their parameters at most."""
+        columns = "kind", "link_start", "link_count", "links", "parameter_count", "outputs"
+        is_alike = (self.families, self.variables) == (other.families, other.variables)
+        return is_alike and all(np.array_equal(getattr(self, name), getattr(other, name)) for name in columns)
+
     def name_of(self, node: int) -> str:
         """The node's kind: "Sum", "Product", or its leaf family's name."""
         return ("Sum", "Product", *(family.__name__ for family in self.families))[self.kind[node]]

@@ -105,7 +105,7 @@ def log(x: R) -> R:
     fraction_bits, bias = _layout(stored)
     is_tiny, is_huge = x < 2.0 ** (2 - bias), x > 2.0 ** (bias - 2)
     shift = stored(fraction_bits + 2).where(is_tiny, stored(-4).where(is_huge, 0))
-    normal = _scaled(x, shift)
+    normal = _scaled(x.where(x > 0, 1), shift)
     e = exponent(narrow(normal, stored) * (4 / 3))
     u = _scaled(normal, -e) - 1
     if x.type is Type.F32:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, wraps
@@ -82,6 +82,8 @@ class Tracer:
         body: list[ir.Statement] = []
         with self._inside(None, body):
             result = trace()
+        while _drop_unused_pins(body, ir.uses(body, result)):
+            pass
         statements = list(ir.walk(body))
         own = {s.result for s in statements if isinstance(s, ir.Pin | ir.Call)}
         own |= {s.counter for s in statements if isinstance(s, ir.For)}
@@ -98,6 +100,13 @@ class Tracer:
             outer.append(statement)
         yield
         self.body = outer
+
+
+def _drop_unused_pins(body: list[ir.Statement], used: Container[Buffer | Value]) -> bool:
+    before = len(body)
+    body[:] = [statement for statement in body if not isinstance(statement, ir.Pin) or statement.result in used]
+    dropped = [_drop_unused_pins(block, used) for statement in body for block in ir.blocks_of(statement)]
+    return len(body) < before or any(dropped)
 
 
 class Variable(Generic[R]):

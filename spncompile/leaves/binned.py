@@ -1,6 +1,5 @@
 """Continuous families whose density is constant within bins."""
 
-
 import numpy as np
 from numpy.typing import ArrayLike
 

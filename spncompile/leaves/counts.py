@@ -1,6 +1,5 @@
 """Families over unbounded whole numbers."""
 
-
 import numpy as np
 
 from spncompile.arrays import Floats, log, log_gamma

@@ -9,7 +9,7 @@ from spncompile.arrays import Floats, group_by, log
 from spncompile.circuit import Circuit, Requirements
 from spncompile.circuit.dsl import numbers
 from spncompile.errors import CircuitError
-from spncompile.kernel import Constants, Random, Tracer, Value, special
+from spncompile.kernel import Constants, Random, Tracer, Value, elementary, special
 from spncompile.leaves.base import Tabular, cumulative, weighted_moments
 
 MAX_TRIALS = 100_000
@@ -78,17 +78,16 @@ class Discrete(Tabular):
 
     @classmethod
     def mass_constants(cls, p: Floats) -> Floats:
-        return np.hstack(np.broadcast_arrays(cls.values(p), cls.log_masses(p)))
+        return np.hstack(np.broadcast_arrays(cls.values(p), np.exp(cls.log_masses(p))))
 
     @classmethod
     def log_mass(cls, k: Tracer, lower: Value, upper: Value, c: Constants) -> Value:
-        values, log_masses = c.split(2)
-
-        def term(index: Value) -> Value:
-            value = values.value(index)
-            return log_masses.value(index).where((lower <= value) & (value <= upper), -np.inf)
-
-        return special.log_sum(k, values.size, term)
+        values, masses = c.split(2)
+        mass = k.variable("mass", lower.like(0))
+        for index in k.range(values.size):
+            value, so_far = values.value(index), mass.get()
+            mass.set((so_far + masses.value(index)).where((lower <= value) & (value <= upper), so_far))
+        return elementary.log(mass.get())
 
 
 class Indicator(Discrete):
@@ -229,6 +228,17 @@ class Binomial(Discrete):
         failures = np.maximum(n - successes, 0)
         ways = gammaln(n + 1) - gammaln(successes + 1) - gammaln(failures + 1)
         return np.where(successes <= n, ways + xlogy(successes, chance) + xlog1py(failures, -chance), -np.inf)
+
+    @classmethod
+    def mass_constants(cls, p: Floats) -> Floats:
+        return cls.log_masses(p)  # the tails lie far below the smallest float
+
+    @classmethod
+    def log_mass(cls, k: Tracer, lower: Value, upper: Value, c: Constants) -> Value:
+        def term(count: Value) -> Value:
+            return c.value(count).where((lower <= count.to(c.type)) & (count.to(c.type) <= upper), -np.inf)
+
+        return special.log_sum(k, c.size, term)
 
 
 def categories(circuit: Circuit) -> dict[int, Floats]:

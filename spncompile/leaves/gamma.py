@@ -1,6 +1,5 @@
 """Waiting times."""
 
-
 import numpy as np
 
 from spncompile.arrays import Floats, log, log_gamma

@@ -1,6 +1,5 @@
 """A density made of straight lines."""
 
-
 import numpy as np
 from numpy.typing import ArrayLike
 

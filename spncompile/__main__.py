@@ -1,0 +1,3 @@
+from spncompile.cli import main
+
+main(prog_name="spncompile")

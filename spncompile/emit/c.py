@@ -1,0 +1,311 @@
+"""Kernel IR to C. A `Dialect` spells the varying values: as plain scalars for a tile of one row, or as vectors."""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap, Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from spncompile.kernel import Buffer, Function, Type, Value, ir
+
+SHORT = {Type.BOOL: "mask", Type.I32: "i32", Type.U32: "u32", Type.I64: "i64", Type.F32: "f32", Type.F64: "f64"}
+INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "==", "shl": "<<", "shr": ">>"}
+INFIX |= {"and": "&", "or": "|", "xor": "^"}
+SCALAR_HELPERS = {  # as functions, so that an operand is evaluated once
+    "min": "a < b ? a : b",
+    "max": "b < a ? a : b",
+    "abs": "a < 0 ? -a : a",
+    "is_nan": "a != a",
+}
+
+
+def scalar_type(type: Type) -> str:
+    return {Type.BOOL: "int", Type.F32: "float", Type.F64: "double"}.get(type) or f"{type.value}_t"
+
+
+def literal(number: Any, type: Type, name: str) -> str:
+    """The shortest text that reads back as the same number. `name` is the prefix of the file's macros."""
+    if not type.is_float:
+        return str(int(number)) + {Type.U32: "u", Type.I64: "LL"}.get(type, "")
+    if math.isfinite(number):
+        return str(np.float32(number)) + "f" if type is Type.F32 else repr(float(number))
+    special = f"{name}_NAN" if math.isnan(number) else "-" * (number < 0) + f"{name}_INFINITY"
+    return special if type is Type.F32 else f"(double){special}"
+
+
+class Dialect:
+    """One row at a time, in plain C99. Collects the definitions of one section of a file."""
+
+    inline = "static inline"
+    tile = "1"
+
+    def __init__(self, name: str, section: str = "") -> None:
+        self.name, self.prefix = name, f"{name}_{section}"
+        self.definitions: dict[str, str] = {}
+
+    def define(self, name: str, text: str) -> str:
+        """Adds a definition, in which @ stands for its name, unless it is there. Gives the name that it got."""
+        candidates = (
+            self.prefix + name + f"_{number}" * (number > 1) for number in range(1, len(self.definitions) + 2)
+        )
+        return next(
+            c for c in candidates if self.definitions.setdefault(c, text.replace("@", c)) == text.replace("@", c)
+        )
+
+    def type(self, type: Type, varying: bool) -> str:
+        return scalar_type(type)
+
+    def broadcast(self, text: str, type: Type) -> str:
+        return text
+
+    def operation(self, value: Value, args: list[str]) -> str:
+        op, source = value.op, value.args[0].type if value.args else value.type
+        if op in SCALAR_HELPERS or op == "bitcast":
+            return f"{self._helper(op, source, value.type, len(args))}({', '.join(map(bare, args))})"
+        if source is Type.BOOL and op in ("and", "or"):
+            return f"({args[0]} {INFIX[op] * 2} {args[1]})"
+        forms = {
+            "lane": "0",
+            "any": "{0}",
+            "total": "{0}",
+            "neg": "(-{0})",
+            "not": "(!{0})",
+            "fma": "({0} * {1} + {2})",
+        }
+        forms |= {"select": "({0} ? {1} : {2})", "convert": f"({scalar_type(value.type)}){{0}}"}
+        return forms[op].format(*args) if op in forms else f"({args[0]} {INFIX[op]} {args[1]})"
+
+    def read(self, buffer: Buffer, base: str, index: str | None, span: int | None) -> str:
+        return f"{buffer.name}[{bare(base) if index is None else f'{base} + {index}'}]"
+
+    def write(self, buffer: Buffer, base: str, value: str, varying: bool) -> str:
+        return f"{buffer.name}[{bare(base)}] = {bare(value)};"
+
+    def transfer(self, t: ir.Transfer, base: str, offsets: str, slots: list[str]) -> list[str]:
+        cells = [f"{t.matrix.name}[{base} + {t.offsets.buffer.name}[{offsets}] + {at}]" for at in range(len(slots))]
+        places = [f"{t.bank.name}[{slot}]" for slot in slots]
+        targets, sources, type = (places, cells, t.bank.type) if t.inward else (cells, places, t.matrix.type)
+        cast = f"({scalar_type(type)})" * (t.bank.type is not t.matrix.type)
+        return [f"{target} = {cast}{source};" for target, source in zip(targets, sources, strict=True)]
+
+    def routine(self, routine: ir.Routine, text: str) -> str:
+        return self.define(f"{routine.name}_{SHORT[routine.result.type]}", text)
+
+    def _helper(self, op: str, source: Type, result: Type, arity: int) -> str:
+        takes, gives = scalar_type(source), scalar_type(result)
+        body = f"union {{ {takes} from; {gives} to; }} bits; bits.from = a; return bits.to;"
+        body = body if op == "bitcast" else f"return {SCALAR_HELPERS[op]};"
+        parameters = ", ".join(f"{takes} {name}" for name in "ab"[:arity])
+        name = f"{SHORT[source]}_as_{SHORT[result]}" if op == "bitcast" else f"{op}_{SHORT[source]}"
+        return self.define(name, f"static inline {gives} @({parameters}) {{ {body} }}")
+
+
+class VectorDialect(Dialect):
+    """A tile of rows, through the operations of templates/simd.c.j2."""
+
+    NATIVE = "exponent", "mantissa", "scale", "floor"  # routines that AVX-512 has as instructions
+
+    def __init__(self, name: str, section: str) -> None:
+        super().__init__(name, section)
+        self._primitive = f"{name}_v_"
+        self.inline, self.tile = self._primitive + "INLINE", self._primitive + "TILE"
+
+    def type(self, type: Type, varying: bool) -> str:
+        return self._primitive + SHORT[type] if varying else scalar_type(type)
+
+    def broadcast(self, text: str, type: Type) -> str:
+        return self._call("all", type, text)
+
+    def operation(self, value: Value, args: list[str]) -> str:
+        if not any(part.varying for part in (value, *value.args)):
+            return super().operation(value, args)
+        if value.op in ("convert", "bitcast"):
+            return self._call(
+                f"{SHORT[value.args[0].type]}_{'to' if value.op == 'convert' else 'as'}", value.type, *args
+            )
+        return self._call(value.op, value.args[-1].type if value.args else value.type, *args)
+
+    def read(self, buffer: Buffer, base: str, index: str | None, span: int | None) -> str:
+        if buffer.varying:
+            return self._call("load", buffer.type, buffer.name, base)
+        if index is None:
+            return super().read(buffer, base, index, span)
+        return self._call("look_up", buffer.type, f"{buffer.name} + {base}", str(span or 0), index)
+
+    def write(self, buffer: Buffer, base: str, value: str, varying: bool) -> str:
+        if not varying:
+            return super().write(buffer, base, value, varying)
+        place = (buffer.name, base) if buffer.varying else (f"{buffer.name} + {base}", "0")
+        return self._call("store", buffer.type, *place, value) + ";"
+
+    def transfer(self, t: ir.Transfer, base: str, offsets: str, slots: list[str]) -> list[str]:
+        op = f"{'read' if t.inward else 'write'}_{SHORT[t.matrix.type]}_rows"
+        starts = f"{t.offsets.buffer.name} + {offsets} * {self.tile}"
+        call = self._call(op, t.bank.type, f"{t.matrix.name} + {base}", starts, t.bank.name, "slots", str(len(slots)))
+        return [f"{{ const int32_t slots[] = {{{', '.join(slots)}}};", f"  {call}; }}"]
+
+    def routine(self, routine: ir.Routine, text: str) -> str:
+        if routine.name in self.NATIVE and routine.result.varying:
+            native = f"{self._primitive}native_{routine.name}_{SHORT[routine.result.type]}"
+            text = f"#ifdef __AVX512F__\n#define @ {native}\n#else\n{text}\n#endif"
+        return super().routine(routine, text)
+
+    def _call(self, op: str, type: Type, *args: str) -> str:
+        return f"{self._primitive}{op}_{SHORT[type]}({', '.join(map(bare, args))})"
+
+
+def bare(text: str) -> str:
+    """Without the parentheses that enclose all of it."""
+    depth = 0
+    for at, character in enumerate(text):
+        depth += (character == "(") - (character == ")")
+        if depth == 0:
+            return text[1:-1] if at == len(text) - 1 and at > 0 and text[0] == "(" else text
+    return text
+
+
+def define(dialect: Dialect, function: Function, name: str | None = None) -> str:
+    """Adds a function, and whatever it calls, to the dialect's definitions. Gives its name."""
+    return dialect.define(name or function.name, _Printer(dialect, function).text("static"))
+
+
+class _Printer:
+    """Prints one function. A value that is used once is written where it is used; any other gets a name."""
+
+    LONGEST_EXPRESSION = 90
+
+    def __init__(self, dialect: Dialect, function: Function) -> None:
+        self.dialect, self.function = dialect, function
+        self._uses = ir.uses(function.body, function.result)
+        self._lines: list[str] = []
+        self._depth = 1
+        self._taken = Counter(parameter.name for parameter in function.parameters if isinstance(parameter, Buffer))
+        self._names: ChainMap[Value | ir.Local, str] = ChainMap()
+        self._unread: dict[Value, str] = {}  # pins that can wait for their use, as no store has come since
+
+    def text(self, qualifier: str) -> str:
+        function, result = self.function, self.function.result
+        parameters = ", ".join(map(self._parameter, function.parameters)) or "void"
+        self._statements(function.body)
+        if result is not None:
+            self._line(f"return {bare(self._value(result))};")
+        returns = "void" if result is None else self.dialect.type(result.type, result.varying)
+        comment = [f"/* {function.summary} */"] if function.summary else []
+        return "\n".join([*comment, f"{qualifier} {returns} @({parameters})", "{", *self._lines, "}"])
+
+    def _parameter(self, parameter: Buffer | Value) -> str:
+        if isinstance(parameter, Buffer):
+            return f"{'const ' * (not parameter.writable)}{scalar_type(parameter.type)} *{parameter.name}"
+        self._names[parameter] = self._fresh(parameter.detail)
+        return f"{self.dialect.type(parameter.type, parameter.varying)} {self._names[parameter]}"
+
+    def _statements(self, body: list[ir.Statement]) -> None:
+        for statement in body:
+            self._statement(statement)
+
+    def _statement(self, statement: ir.Statement) -> None:
+        match statement:
+            case ir.Pin(result, source):
+                self._unread[result] = self._read(source)
+                if self._uses.get(result) != 1:
+                    self._name(result, self._unread.pop(result))
+            case ir.Store(ir.Local() as local, value, declares):
+                text = bare(self._value(value, local.varying))
+                if declares:
+                    self._names[local] = self._fresh(local.name)
+                self._effect(
+                    f"{self.dialect.type(local.type, local.varying)} " * declares + f"{self._names[local]} = {text};"
+                )
+            case ir.Store(ir.Element(buffer, base), value):
+                varying = buffer.varying or value.varying
+                self._effect(self.dialect.write(buffer, self._value(base), self._value(value, varying), varying))
+            case ir.Transfer():
+                column, offsets = self._named(statement.base), self._named(statement.offsets.base)
+                slots = [self._value(slot) for slot in statement.slots]
+                for line in self.dialect.transfer(statement, column, offsets, slots):
+                    self._effect(line)
+            case ir.For(counter, start, stop, step, body):
+                first, end, stride = (self._named(bound) for bound in (start, stop, step))
+                i = self._names[counter] = self._fresh(counter.detail)
+                advance = f"{i}++" if stride == "1" else f"{i} += {stride}"
+                with self._braces(f"for ({scalar_type(counter.type)} {i} = {first}; {i} < {end}; {advance})"):
+                    self._statements(body)
+            case ir.While(condition, body):
+                with self._braces(f"while ({self._names[condition]})"):
+                    self._statements(body)
+            case ir.If(condition, body):
+                with self._braces(f"if ({bare(self._value(condition))})"):
+                    self._statements(body)
+            case ir.Switch(selector, cases):
+                with self._braces(f"switch ({bare(self._value(selector))})"):
+                    for number, body in enumerate(cases):
+                        with self._braces(f"case {number}:"):
+                            self._statements(body)
+                            self._effect("break;")
+            case ir.Call(function, result):
+                arguments = [p.name if isinstance(p, Buffer) else bare(self._value(p)) for p in function.parameters]
+                self._unread[result] = f"{define(self.dialect, function)}({', '.join(arguments)})"
+
+    def _read(self, source: ir.Local | ir.Element) -> str:
+        if isinstance(source, ir.Local):
+            return self._names[source]
+        index = None if source.index is None else self._value(source.index)
+        return self.dialect.read(source.buffer, self._value(source.base), index, source.span)
+
+    def _value(self, value: Value, varying: bool = False) -> str:
+        if value.op == "constant":
+            text = literal(value.detail, value.type, self.dialect.name)
+            text = f"({text})" if text[0] == "-" else text
+            return self.dialect.broadcast(text, value.type) if varying or value.varying else text
+        if varying and not value.varying:
+            return self.dialect.broadcast(self._value(value), value.type)
+        if value.op == "tile":
+            return self.dialect.tile
+        if value in self._unread:
+            return self._unread.pop(value)
+        if value in self._names:
+            return self._names[value]
+        args = [self._value(arg, value.varying) for arg in value.args]
+        if value.op == "call":
+            text = f"{self._routine(value.detail)}({', '.join(map(bare, args))})"
+        else:
+            text = self.dialect.operation(value, args)
+        return self._name(value, text) if self._uses[value] > 1 or len(text) > self.LONGEST_EXPRESSION else text
+
+    def _routine(self, routine: ir.Routine) -> str:
+        function = Function(routine.name, "", list(routine.parameters), [], routine.result)
+        return self.dialect.routine(routine, _Printer(self.dialect, function).text(self.dialect.inline))
+
+    def _named(self, value: Value) -> str:
+        text = self._value(value)
+        return text if text.isalnum() or value in self._names else self._name(value, text)
+
+    def _name(self, value: Value, text: str) -> str:
+        name = self._names[value] = self._fresh("t")
+        self._line(f"const {self.dialect.type(value.type, value.varying)} {name} = {bare(text)};")
+        return name
+
+    def _fresh(self, hint: str) -> str:
+        self._taken[hint] += 1
+        return hint if self._taken[hint] == 1 and hint != "t" else f"{hint}{self._taken[hint]}"
+
+    def _effect(self, line: str) -> None:
+        while self._unread:
+            pin = next(iter(self._unread))
+            self._name(pin, self._unread.pop(pin))
+        self._line(line)
+
+    def _line(self, line: str) -> None:
+        self._lines.append("    " * self._depth + line)
+
+    @contextmanager
+    def _braces(self, head: str) -> Iterator[None]:
+        self._effect(head + " {")
+        self._depth, self._names = self._depth + 1, self._names.new_child()
+        yield
+        self._depth, self._names = self._depth - 1, self._names.parents
+        self._line("}")

@@ -1,0 +1,142 @@
+"""Evaluates leaves that have a formula: in the working precision where that is accurate, and otherwise wide."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from spncompile.arrays import Array, Floats, group_by
+from spncompile.circuit import LeafGroup
+from spncompile.kernel import Index, Real, Type, elementary, narrow, widen
+from spncompile.leaves.base import Formula
+from spncompile.lowering import accuracy
+from spncompile.lowering.bundles import TERMS_PER_TASK, Bundles, runs
+from spncompile.lowering.dataflow import Op, Operands, RealOp, RowOp, Setting, Slot
+from spncompile.lowering.scaled import Number, Scaled
+
+
+class Formulas:
+    """The leaves of one family that have equally many parameters."""
+
+    def __init__(self, groups: Sequence[LeafGroup], row: Type) -> None:
+        self.family: type[Formula] = groups[0].family
+        self.nodes = np.concatenate([group.nodes for group in groups])
+        self.variables = np.concatenate([group.variables[:, 0] for group in groups])
+        self.p = np.concatenate([group.parameters for group in groups])
+        self.anchors = self.family.anchor(self.p)
+        self.shared_anchors = np.empty(len(self.p))
+        with np.errstate(all="ignore"):  # what overflows here is evaluated wide
+            for at in group_by(self.variables):
+                self.shared_anchors[at] = row.dtype.type(self.family.shared_anchor(self.anchors[at]))
+            self.coefficients = self.family.coefficients(self.p, self.shared_anchors)
+            roundoff = self.family.roundoff(self.p, self.shared_anchors)
+        fits = accuracy.fits_float32(np.column_stack([self.coefficients, self.anchors, self.shared_anchors]))
+        self.log_peak = self.family.log_peak(self.p)
+        self.costs = accuracy.leaf_costs(self.log_peak, np.where(fits, roundoff, np.inf))
+
+    @classmethod
+    def gather(cls, groups: Sequence[LeafGroup], row: Type) -> list[Formulas]:
+        alike: dict[tuple[type, int], list[LeafGroup]] = defaultdict(list)
+        for group in groups:
+            alike[group.family, group.parameters.shape[1]].append(group)
+        return [cls(members, row) for members in alike.values()]
+
+    def evaluate(self, system: Scaled, bundles: Bundles) -> None:
+        owners, leaves = bundles.uses(self.nodes)
+        order = np.lexsort((self.variables[leaves], owners))
+        owners, leaves = owners[order], leaves[order]
+        is_wide = np.array(bundles.is_costly)[owners]
+        if not is_wide.all():
+            self._evaluate_narrow(system, bundles, owners[~is_wide], leaves[~is_wide])
+        if is_wide.any():
+            self._evaluate_wide(system, bundles, owners[is_wide], leaves[is_wide])
+
+    def _evaluate_narrow(self, system: Scaled, bundles: Bundles, owners: Array, leaves: Array) -> None:
+        variables, first, position = np.unique(self.variables[leaves], return_index=True, return_inverse=True)
+        types, op = [system.real] * self.family.feature_count, Features(self.family)
+        features = [
+            system.flow.add(op, types, [bundles.columns[variable]], [anchor])
+            for variable, anchor in zip(variables.tolist(), self.shared_anchors[leaves[first]].tolist(), strict=True)
+        ]
+        inputs, constants = np.array(features)[position], self._with_peaks(self.coefficients, bundles)[leaves]
+        density = Density(self.family, constants.shape[1], bundles.maximising)
+        for bundle, start, stop in runs(owners, TERMS_PER_TASK):
+            slots, part = inputs[start:stop].ravel().tolist(), constants[start:stop].ravel()
+            bundles.include(
+                bundle, Number.from_exp(system.flow.add(density, [system.real] * 2, slots, part, stop - start))
+            )
+
+    def _evaluate_wide(self, system: Scaled, bundles: Bundles, owners: Array, leaves: Array) -> None:
+        own = np.column_stack([self.anchors, self.family.coefficients(self.p, self.anchors)])
+        constants = self._with_peaks(own, bundles)[leaves]
+        wide = system.flow.setting.wide if accuracy.fits_float32(constants).all() else Type.F64
+        op, width = WideDensity(self.family, wide, bundles.maximising), [constants.shape[1]]
+        inputs: list[Slot] = np.asarray(bundles.columns)[self.variables[leaves]].tolist()
+        for bundle, start, stop in runs(owners, 16 * TERMS_PER_TASK):
+            part = constants[start:stop].ravel()
+            slots = system.flow.add(op, [system.real] * 2, inputs[start:stop], part, stop - start, width)
+            bundles.include(bundle, Number.from_exp(slots))
+
+    def _with_peaks(self, constants: Floats, bundles: Bundles) -> Floats:
+        return np.column_stack([constants, self.log_peak]) if bundles.maximising else constants
+
+
+@dataclass(frozen=True)
+class Features(RowOp):
+    """Computes the functions of a variable that all its leaves need."""
+
+    family: type[Formula]
+
+    def trace(self, t: Operands) -> None:
+        outputs, x = t.slots(self.family.feature_count), t.slots(1).load(0, t.row)
+        outputs.store(*(narrow(part, t.real) for part in self.family.features(x, t.constants[0], t.real)))
+
+
+@dataclass(frozen=True)
+class Density(RealOp):
+    """Multiplies the densities of leaves, as the exponential of a sum."""
+
+    family: type[Formula]
+    width: int  # constants per leaf
+    maximising: bool
+
+    def trace(self, t: Operands) -> None:
+        count = self.family.feature_count
+        outputs, inputs = t.slots(2), t.slots(t.arity * count)
+
+        def add(total: Real, term: Index) -> Real:
+            features, c = (
+                tuple(inputs.load(term * count + at) for at in range(count)),
+                t.constants.run(term * self.width),
+            )
+            if_missing = total + c[self.width - 1] if self.maximising else total
+            return (total + self.family.log_density(t.k, features, c)).unless(features[0].is_nan(), if_missing)
+
+        outputs.store(*elementary.split_exp(t.fold("sum", widen(t.real(0), t.real), add), t.real))
+
+
+@dataclass(frozen=True)
+class WideDensity(Op):
+    """Multiplies the densities of leaves whose terms cancel, each from its own anchor and in wide arithmetic."""
+
+    unrolls = False
+    family: type[Formula]
+    type: Type
+    maximising: bool
+
+    def constant_type(self, setting: Setting) -> Type:
+        return self.type
+
+    def trace(self, t: Operands) -> None:
+        (width,), outputs, inputs = t.integers(1), t.slots(2), t.slots(t.arity)
+
+        def add(total: Real, term: Index) -> Real:
+            x, c = inputs.load(term, t.row), t.constants.run(term * width)
+            features = self.family.features(widen(x, self.type), c[0], self.type)
+            density = self.family.log_density(t.k, features, c.run(1, width - (1 + self.maximising)))
+            return (total + density).unless(x.is_nan(), total + c[width - 1] if self.maximising else total)
+
+        outputs.store(*elementary.split_exp(t.fold("sum", widen(t.real(0), self.type), add), t.real))

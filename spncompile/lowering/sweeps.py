@@ -1,0 +1,187 @@
+"""The upward sweep, which finds each node's value, and the downward sweep, which finds each node's flow.
+
+A node's *flow* is the probability that it lies on the induced tree that explains the row. A sum divides its flow among
+its children in proportion to their weighted values, or gives it all to one: the best, or one drawn at random.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+
+from spncompile.arrays import Array
+from spncompile.circuit import PRODUCT, Circuit
+from spncompile.kernel import Index, Value
+from spncompile.lowering.bundles import Bundles
+from spncompile.lowering.dataflow import Op, Operands, RealOp, Slot
+from spncompile.lowering.randomness import Sites, generator
+from spncompile.lowering.scaled import BlockPlan, Number, Scaled, SumPlan
+from spncompile.lowering.scaled_ops import Shape, Terms
+
+DENSE_EDGES = 16  # a smaller block is no quicker as a matrix product
+
+
+class Share(Enum):
+    PROPORTIONAL = "proportional"
+    BEST = "best"
+    RANDOM = "random"
+
+
+@dataclass
+class Upward:
+    outputs: list[Number] = field(default_factory=list)
+    sums: dict[int, SumPlan] = field(default_factory=dict)
+    blocks: dict[int, BlockPlan] = field(default_factory=dict)  # by the first of their sums
+
+
+class EdgeFlows(NamedTuple):
+    """The flow along edge i of a sum is `factor * slots[i] * weights[i]`."""
+
+    factor: Slot
+    slots: Sequence[Slot]
+    weights: Sequence[float] | Array
+
+
+class Downward(NamedTuple):
+    leaves: Array  # with `flows`, a list of pairs; a leaf's flow is the sum over its pairs
+    flows: Array
+    edges: dict[int, EdgeFlows]
+
+
+def sweep_up(system: Scaled, bundles: Bundles, for_flows: bool = False) -> Upward:
+    circuit, upward = bundles.circuit, Upward()
+    pool, starts = circuit.parameters, circuit.parameter_start.tolist()
+    factors, unfused = bundles.factors, bundles.unfused
+    value: dict[int, Number] = {
+        node: system.product(factors[bundle]) for node, bundle in bundles.of_node.items() if node not in unfused
+    }
+    for kind, nodes, children in circuit.blocks:
+        node = nodes[0]
+        if kind == PRODUCT:
+            fused, rest = (factors[bundles.of_node[node]], unfused[node]) if node in unfused else ([], children)
+            value[node] = system.product(fused + [value[child] for child in rest])
+            continue
+        terms = [value[child] for child in children]
+        is_dense = len(nodes) > 2 and len(nodes) * len(terms) >= DENSE_EDGES
+        if is_dense and (block := system.block(terms, circuit.weights_of(nodes), _tie(starts, nodes), for_flows)):
+            value.update(zip(nodes, block[0], strict=True))
+            if block[1]:
+                upward.blocks[node] = block[1]
+            continue
+        for node in nodes:
+            value[node], plan = system.sum(terms, pool[starts[node] : starts[node] + len(terms)].tolist())
+            if for_flows:
+                upward.sums[node] = plan
+    guard = [system.product(bundles.guards)] if bundles.guards else []
+    upward.outputs = [system.product([value[node], *guard]) for node in circuit.outputs.tolist()]
+    return upward
+
+
+def sweep_down(
+    system: Scaled, circuit: Circuit, upward: Upward, root: Slot, share: Share, sites: Sites | None = None
+) -> Downward:
+    flow, real = system.flow, system.real
+    zero, one = flow.constant(0.0), flow.constant(1.0)
+    starts, is_leaf = circuit.parameter_start.tolist(), (circuit.kind > PRODUCT).tolist()
+    incoming: dict[int, list[Slot]] = defaultdict(list)
+    pairs: list[int] = []
+    edges: dict[int, EdgeFlows] = {}
+
+    def send(children: Sequence[int], slots: Sequence[Slot]) -> None:
+        for child, slot in zip(children, slots, strict=True):
+            if is_leaf[child]:
+                pairs.extend((child, slot))
+            else:
+                incoming[child].append(slot)
+
+    def flow_of(node: int) -> Slot:
+        return system.added(tuple(incoming.pop(node, ())))
+
+    def split(total: Slot, plan: SumPlan) -> Sequence[Slot]:
+        if (count := len(plan.positions)) == 1:
+            return [total]
+        integers, keys = ([sites.take()], sites.keys) if sites else ((), ())
+        operands = [total, *plan.top, *plan.terms, *keys]
+        return flow.add(Split(share, plan.shape), [real] * count, operands, plan.weights, count, integers)
+
+    send(circuit.outputs.tolist(), [root])
+    for kind, nodes, children in reversed(circuit.blocks):
+        if kind == PRODUCT:
+            send(children, [flow_of(nodes[0])] * len(children))
+        elif block := upward.blocks.get(nodes[0]):
+            # Seen from its children, a block is one sum whose weights are the rows of W, mixed by flow / value.
+            flows, weights = [flow_of(node) for node in nodes], circuit.weights_of(nodes)
+            ratios = flow.add(Divide(), [real] * len(nodes), _interleaved(flows, block.outputs), (), len(nodes))
+            mixed = system.matrix_product(weights.T, ratios, tie=(_tie(starts, nodes), "transposed"))
+            terms = _interleaved(block.inputs, mixed)
+            plan = SumPlan(range(len(children)), Shape(2, 0), terms, [1.0] * len(children), ())
+            send(children, split(system.added(tuple(flows)), plan))
+            edges.update((n, EdgeFlows(r, block.inputs, w)) for n, r, w in zip(nodes, ratios, weights, strict=True))
+        else:
+            for node in nodes:
+                plan = upward.sums[node]
+                shares = dict(zip(plan.positions, split(flow_of(node), plan), strict=True))
+                send([children[position] for position in shares], list(shares.values()))
+                edges[node] = EdgeFlows(
+                    one, [shares.get(at, zero) for at in range(len(children))], [1.0] * len(children)
+                )
+    return Downward(np.array(pairs[::2]), np.array(pairs[1::2]), edges)
+
+
+def _tie(starts: list[int], nodes: list[int]) -> Hashable:
+    return tuple(starts[node] for node in nodes)
+
+
+def _interleaved(first: Sequence[Slot], second: Sequence[Slot]) -> list[Slot]:
+    return [slot for pair in zip(first, second, strict=True) for slot in pair]
+
+
+@dataclass(frozen=True)
+class Split(RealOp):
+    """Divides a sum's flow among its edges."""
+
+    share: Share
+    shape: Shape
+
+    def trace(self, t: Operands) -> None:
+        k, site = t.k, t.integers(self.share is Share.RANDOM)
+        outputs, flow = t.slots(t.arity), t.slots(1).load()
+        top = t.slots(1).load() if self.shape.is_scaled else None
+        terms = Terms(t, self.shape, t.constants)
+
+        def measure(so_far: Value, term: Index) -> Value:
+            size = terms.aligned(term, top) * terms.weight(term)
+            if self.share is Share.RANDOM:
+                size = size + so_far
+            outputs.store(size, at=term)
+            return size + so_far if self.share is Share.PROPORTIONAL else size.maximum(so_far)
+
+        whole = t.fold("whole", t.real(0), measure)
+        if self.share is Share.PROPORTIONAL:
+            rate = k.variable("rate", flow / whole.where(whole > 0, 1)).get()
+            for term in t.terms():
+                outputs.store(outputs.load(term) * rate, at=term)
+            return
+        # The first edge to reach the mark takes all the flow. A random mark is above zero, so it picks no empty edge.
+        mark = whole if self.share is Share.BEST else whole * generator(t, t.slots(2), site[0], t.real).uniform()
+        mark, left = k.variable("mark", mark).get(), k.variable("left", flow)
+        for term in t.terms():
+            taken = left.get().where(outputs.load(term) >= mark, 0)
+            outputs.store(taken, at=term)
+            left.set(left.get() - taken)
+
+
+@dataclass(frozen=True)
+class Divide(Op):
+    """Divides flows by values. Where a value is zero, so is its flow."""
+
+    def trace(self, t: Operands) -> None:
+        outputs, inputs = t.slots(t.arity), t.slots(t.arity * 2)
+        for term in t.terms():
+            value = inputs.load(term * 2 + 1)
+            outputs.store(inputs.load(term * 2) / value.where(value > 0, 1), at=term)

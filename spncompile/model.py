@@ -1,0 +1,186 @@
+"""`compile`, and the `Model` that it returns."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from spncompile import support
+from spncompile.arrays import Array, Floats
+from spncompile.batches import Batches, available_cores, stored_type
+from spncompile.circuit import Circuit, as_circuit
+from spncompile.entropy import entropy
+from spncompile.errors import InputError, UnsupportedError
+from spncompile.kernel import Type
+from spncompile.lowering.queries import QUERIES
+from spncompile.program import Program, Source
+from spncompile.rows import Column, Moments, as_column, as_evidence, as_intervals, as_mask, as_rows, whole_number
+from spncompile.targets import engine_type
+from spncompile.targets.base import building
+
+
+def compile(
+    circuit: Any,
+    target: str = "cpu",
+    precision: str = "float32",
+    threads: int | None = None,
+    *,
+    changeable: bool = False,
+    passes: bool = True,
+) -> Model:
+    """A circuit's queries as native code. Each query is built when it is first used.
+
+    `threads` bounds the cores that a large batch uses. A `changeable` model is slower, but takes new parameters
+    without being compiled again. `passes=False` skips the optimisation of the circuit.
+    """
+    return Model(Source.of(circuit, precision, passes, changeable), target, threads)
+
+
+class Model:
+    """NaN marks a missing value. A table of rows gives a result per row, and a 1-D row gives its result alone.
+
+    A query that is conditioned on impossible evidence answers NaN for that row.
+    """
+
+    def __init__(self, source: Source, target: str, threads: int | None) -> None:
+        self.target, self._engine_type, self._source = target, engine_type(target), source
+        self.threads = None if threads is None else whole_number("threads", threads, least=1)
+        self._programs: dict[tuple[str, int | None, Type], Program] = {}
+        self._batches: dict[tuple[str, int | None, Type], Batches] = {}
+        self._by_dtype: dict[tuple[str, int | None, np.dtype[Any]], Batches] = {}
+        self._row_scorers: dict[np.dtype[Any], Callable[[Array], Any]] = {}
+        self._row_shape = (source.circuit.variables,)
+
+    def __repr__(self) -> str:
+        return f"<Model for {self.target} in {self.precision}: {repr(self.circuit)[10:]}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (Source(self.circuit, self._source.options), self.target, self.threads)
+
+    @property
+    def circuit(self) -> Circuit:
+        return self._source.circuit
+
+    @property
+    def precision(self) -> str:
+        return self._source.options.precision.value
+
+    def log_likelihood(self, x: Any) -> Any:
+        """The natural log of each row's probability or density; one column per output if there are several."""
+        if type(x) is np.ndarray and x.shape == self._row_shape and x.dtype in self._row_scorers:
+            try:
+                return self._row_scorers[x.dtype](x)
+            except ValueError:  # the row is not contiguous
+                pass
+        rows, single = as_rows(self.circuit, x)
+        batches = self._batches_for("log_likelihood", rows.dtype)
+        if single and len(self.circuit.outputs) == 1 and rows.dtype == batches.engine.stored.dtype:
+            self._row_scorers[rows.dtype] = batches.engine.row_scorer()
+        return _logs(batches.run([rows]), single)
+
+    def log_conditional(self, x: Any, given: Column | Iterable[Column]) -> Any:
+        """The log probability of the other observed columns, given these."""
+        rows, single = as_rows(self.circuit, x)
+        flags = np.broadcast_to(as_mask(self.circuit, given).astype(rows.dtype), rows.shape)
+        return _logs(self._run("log_conditional", [rows, flags]), single)
+
+    def log_probability(self, lower: Any, upper: Any) -> Any:
+        """The log probability that each variable lies in a closed interval. NaN or an infinity is an open end."""
+        lows, highs, single = as_intervals(self.circuit, lower, upper)
+        return _logs(self._run("log_probability", [lows, highs]), single)
+
+    def mpe(self, x: Any) -> Floats:
+        """x with its NaNs filled by max-product, which is exact on selective circuits and approximate on others."""
+        return self._per_row("mpe", x)
+
+    def sample(
+        self, count: int | None = None, evidence: Any = None, seed: int | None = None, first_row: int = 0
+    ) -> Floats:
+        """`count` rows, or `evidence` with its NaNs drawn. A row depends only on the seed and on its number.
+
+        Rows are numbered from `first_row`, so that a batch can be drawn in parts.
+        """
+        rows, single = as_evidence(self.circuit, count, evidence)
+        seed = secrets.randbits(63) if seed is None else whole_number("the seed", seed)
+        if seed >> 64 or (first_row := whole_number("first_row", first_row)) >> 62:
+            raise InputError("the seed must be below 2**64, and first_row below 2**62")
+        signed = seed - (seed >> 63 << 64)
+        return self._batches_for("sample", rows.dtype).run([rows], signed, first_row)[0 if single else ...]
+
+    def posteriors(self, x: Any) -> dict[int, Array]:
+        """For each variable with finitely many values, the probability of each, in the order of `categories`."""
+        rows, single = as_rows(self.circuit, x)
+        batches = self._batches_for("posteriors", rows.dtype)
+        values, table = batches.engine.program.values, batches.run([rows])[0 if single else ...]
+        bounds = pairwise(accumulate(map(len, values.values()), initial=0))
+        return {variable: table[..., start:stop] for variable, (start, stop) in zip(values, bounds, strict=True)}
+
+    def expectation(self, x: Any) -> Floats:
+        """The mean of every variable, given the observed ones."""
+        return self._per_row("expectation", x)
+
+    def moments(self, x: Any) -> Moments:
+        """The mean and the variance of every variable, given the observed ones."""
+        return Moments(*np.split(self._per_row("moments", x), 2, axis=-1))
+
+    def predict_proba(self, x: Any, label: Column | None = None) -> Array:
+        """Class probabilities: of the values of column `label`, whose content is ignored, or of the outputs."""
+        return self._per_row("predict_proba", x, None if label is None else as_column(self.circuit, label))
+
+    def flows(self, x: Any) -> Floats:
+        """The expected number of rows that use each weighted edge, in the order of `circuit.sum_edges()`."""
+        totals = self._run("flows", [as_rows(self.circuit, x)[0]])
+        return np.full_like(totals, np.nan) if np.isnan(totals).any() else totals
+
+    def entropy(self) -> float:
+        """In nats. Refused unless the circuit is selective, as it would not be exact."""
+        support.require(self.circuit, "entropy")
+        return entropy(self.circuit)
+
+    def set_parameters(self, circuit: Any) -> None:
+        """Takes the weights and leaf parameters of a circuit with the same structure. No code is built."""
+        if not self._source.options.changeable:
+            raise UnsupportedError("this model's parameters are built into it: compile it with changeable=True")
+        source = Source(as_circuit(circuit), self._source.options)
+        if not source.circuit.has_structure_of(self.circuit):
+            raise InputError("the new parameters must come in a circuit with the same nodes and edges")
+        with building:
+            programs = {key: program.with_parameters(source) for key, program in self._programs.items()}
+            for (query, label, _), batches in self._batches.items():
+                batches.engine.replace_constants(programs[query, label, batches.engine.program.row])
+            self._source, self._programs = source, programs
+
+    def _per_row(self, query: str, x: Any, label: int | None = None) -> Array:
+        rows, single = as_rows(self.circuit, x)
+        return self._run(query, [rows], label)[0 if single else ...]
+
+    def _run(self, query: str, inputs: Sequence[Array], label: int | None = None) -> Array:
+        return self._batches_for(query, np.result_type(*inputs), label).run(inputs)
+
+    def _batches_for(self, query: str, dtype: np.dtype[Any], label: int | None = None) -> Batches:
+        if (query, label, dtype) not in self._by_dtype:
+            with building:
+                self._by_dtype[query, label, dtype] = self._build(query, dtype, label)
+        return self._by_dtype[query, label, dtype]
+
+    def _build(self, query: str, dtype: np.dtype[Any], label: int | None) -> Batches:
+        engine, precision = self._engine_type, self._source.options.precision
+        # Values and totals come back in float64: float32 could not hold a mean of 1000000.1234, or count past 2**24.
+        needs_double = precision is Type.F64 or QUERIES[query].gives_values or QUERIES[query].is_total
+        stored = stored_type(dtype, engine.stored_types(needs_double))
+        row = Type.F64 if needs_double or not np.can_cast(stored.dtype, np.float32) else Type.F32
+        if (query, label, row) not in self._programs:
+            self._programs[query, label, row] = Program(self._source, query, row, engine.machine(precision), label)
+        if (query, label, stored) not in self._batches:
+            built = engine(self._programs[query, label, row], stored)
+            self._batches[query, label, stored] = Batches(built, self.threads or available_cores())
+        return self._batches[query, label, stored]
+
+
+def _logs(table: Array, single: bool) -> Any:
+    """Without the axes that have nothing to tell apart."""
+    return table[0 if single else slice(None), 0 if table.shape[1] == 1 else slice(None)]

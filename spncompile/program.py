@@ -1,0 +1,118 @@
+"""The compiler's driver: from a circuit and a query to a kernel that evaluates one tile of rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from spncompile import support
+from spncompile.arrays import Floats
+from spncompile.circuit import Circuit, as_circuit
+from spncompile.errors import InputError, UnsupportedError
+from spncompile.kernel import Buffer, Function, Tracer, Type, Value
+from spncompile.kernel.ir import argument, uses
+from spncompile.lowering import accuracy
+from spncompile.lowering.columns import OUT
+from spncompile.lowering.dataflow import CODE, FIRST_ROW, ROWS, SEED, Dataflow, Machine, Matrix, Operands, Setting
+from spncompile.lowering.queries import QUERIES
+from spncompile.passes import optimised
+from spncompile.schedule import Kernel, Schedule, schedule
+
+PRECISIONS = "float32", "float64"
+
+
+@dataclass(frozen=True)
+class Options:
+    precision: Type = Type.F32
+    passes: bool = True
+    changeable: bool = False
+
+
+class Source:
+    """A circuit with its options. Holds the stages that all its queries share."""
+
+    def __init__(self, circuit: Circuit, options: Options) -> None:
+        self.circuit, self.options = circuit, options
+
+    @classmethod
+    def of(cls, circuit: Any, precision: str, passes: bool, changeable: bool) -> Source:
+        """From a user's arguments."""
+        if precision not in PRECISIONS:
+            raise UnsupportedError(f"there is no precision {precision!r}; choose from {', '.join(PRECISIONS)}")
+        return cls(as_circuit(circuit), Options(Type(precision), passes, changeable))
+
+    @cached_property
+    def optimised(self) -> Circuit:
+        return optimised(self.circuit) if self.options.passes and not self.options.changeable else self.circuit
+
+    @cached_property
+    def real(self) -> Type:
+        return accuracy.working_type(self.optimised, self.options.precision)
+
+
+class Program:
+    """One query, for rows of one type. Each stage is computed when it is first needed."""
+
+    def __init__(self, source: Source, query: str, row: Type, machine: Machine, label: int | None = None) -> None:
+        support.require(source.circuit, query)
+        self.source, self.query, self.machine, self.label = source, QUERIES[query], machine, label
+        self.row = Type.F64 if Type.F64 in (row, source.options.precision) else Type.F32
+        self.values: dict[int, Floats] = self.query.wanted_values(source.circuit, label)
+        self.width = self.query.width(source.circuit, self.values)
+        self.result = self.row if self.query.gives_values or self.query.is_total else source.options.precision
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Everything that the schedule depends on."""
+        return self.source.circuit.fingerprint, self.source.options, self.query.name, self.row, self.machine, self.label
+
+    def with_parameters(self, source: Source) -> Program:
+        """This program for a circuit that must differ only in what goes into the tables of constants."""
+        other = Program(source, self.query.name, self.row, self.machine, self.label)
+        if not other.schedule.has_code_of(self.schedule):
+            raise InputError(
+                "the new parameters change the shape of a table (its values, breaks, ties or number of trials), "
+                "so the model must be compiled again"
+            )
+        return other
+
+    def dataflow(self) -> Dataflow:
+        source = self.source
+        flow = Dataflow(Setting(self.row, source.real, self.machine, source.options.changeable))
+        self.query.dataflow(flow, source.circuit if self.query.is_total else source.optimised, self.values)
+        return flow
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return schedule(self.dataflow())
+
+    def function(self, stored: Type | None = None) -> Function:
+        """Runs the schedule's steps on one tile, whose inputs have the type `stored`."""
+        buffers = [Buffer(name, stored or self.row) for name in self.query.inputs]
+        buffers.append(Buffer(OUT, self.result, writable=True))
+        matrices = {buffer.name: Matrix(buffer, argument(f"{buffer.name}_stride", Type.I32)) for buffer in buffers}
+        kernels = self.schedule.kernels
+
+        k = Tracer()
+        cursor = k.variable("cursor", Type.I32(1))
+        for _ in k.range(k.load(CODE, 0), name="step") if kernels else ():
+            step = cursor.get()
+            for case in k.switch(k.load(CODE, step), len(kernels)):
+                kernel = kernels[case]
+                summary = (kernel.op.__doc__ or "").partition("\n")[0]
+                cursor.set(k.call(kernel.name, summary, partial(self._step, k, kernel, step, matrices)))
+
+        used = uses(k.body)
+        offered = [*self.schedule.tables, *self.schedule.workspace, ROWS, SEED, FIRST_ROW]
+        offered += [part for matrix in matrices.values() for part in (matrix.buffer, matrix.stride)]
+        return Function(self.query.name, self.query.summary, [part for part in offered if part in used], k.body)
+
+    def _step(self, k: Tracer, kernel: Kernel, step: Value, matrices: dict[str, Matrix]) -> Value:
+        """Runs the tasks of one step, and gives the position of the next."""
+        record = k.variable("record", step + 2)
+        for _ in k.range(k.load(CODE, step + 1), name="task"):
+            operands = Operands(k, kernel.op, kernel.arity, record.get(), self.schedule.setting, matrices)
+            kernel.op.trace(operands)
+            record.set(operands.end)
+        return record.get()

@@ -1,0 +1,26 @@
+"""Each stage of the compiler as text, as it is for this processor."""
+
+from spncompile.circuit import Circuit
+from spncompile.emit.c import Dialect, define
+from spncompile.errors import UnsupportedError
+from spncompile.program import Program, Source
+from spncompile.targets import cpu
+
+
+def listing(circuit: Circuit, stage: str, query: str, precision: str = "float32", label: int | None = None) -> str:
+    source = Source.of(circuit, precision, passes=True, changeable=False)
+    if stage in ("circuit", "optimised"):
+        return (circuit if stage == "circuit" else source.optimised).listing()
+    if query == "entropy":
+        raise UnsupportedError("entropy is worked out at compile time, so it has no kernel")
+    row = source.options.precision
+    program = Program(source, query, row, cpu.CpuEngine.machine(row), label)
+    if stage == "dataflow":
+        return program.dataflow().listing()
+    if stage == "schedule":
+        return program.schedule.listing()
+    if stage == "llvm":
+        return cpu.assembly(program, row)
+    dialect = Dialect("kernel")  # scalar C is the kernel IR's readable form
+    define(dialect, program.function())
+    return "\n\n".join(dialect.definitions.values())

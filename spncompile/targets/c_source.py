@@ -1,0 +1,210 @@
+"""Writes NAME.h and NAME.c: C99 with no library, no heap and no mutable globals."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from spncompile import support
+from spncompile.arrays import Array
+from spncompile.emit.c import Dialect, VectorDialect, define, literal, scalar_type
+from spncompile.entropy import entropy
+from spncompile.errors import InputError
+from spncompile.kernel import Buffer, Type, Value
+from spncompile.lowering.dataflow import Machine
+from spncompile.program import Program, Source
+from spncompile.templating import render
+
+MACHINE = Machine(table_size=32, largest_table=128, strip_height=4)
+FIRMWARE = replace(MACHINE, has_double=False)
+LARGEST_TILE = 64  # rows, on any processor
+STANDARD_HEADERS = (
+    "assert complex ctype errno features fenv float immintrin inttypes iso646 limits locale math setjmp signal "
+    "stdarg stdbool stddef stdint stdio stdlib string tgmath time wchar wctype"
+)
+
+
+class Entry(NamedTuple):
+    """One query in one section, with the call of its tile function."""
+
+    program: Program
+    call: str
+    unused: list[str]  # arguments of the entry point that the call does not need
+
+    @property
+    def returns_value(self) -> bool:
+        return returns_value(self.program)
+
+
+@dataclass(eq=False)
+class Section:
+    """The code for one type of row, for a single row or for a batch."""
+
+    row: Type
+    is_batch: bool
+    is_optional_double: bool
+    dialect: Dialect
+    entries: list[Entry] = field(default_factory=list)
+    workspace: dict[Buffer, int] = field(default_factory=dict)
+
+    @property
+    def suffix(self) -> str:
+        return "_double" * self.is_optional_double + "_batch" * self.is_batch
+
+
+@dataclass(eq=False)
+class Table:
+    name: str
+    type: Type
+    values: Array
+    is_parameter: bool
+    sections: list[Section] = field(default_factory=list)
+
+
+class Unit:
+    """A translation unit: each query, in each section."""
+
+    def __init__(self, source: Source, name: str, queries: Sequence[str], label: int | None) -> None:
+        check_name(name)
+        if not queries:
+            raise InputError("name at least one query to export")
+        if label is not None and "predict_proba" not in queries:
+            raise InputError("a label is only for the query predict_proba")
+        for query in queries:
+            support.require(source.circuit, query)
+        self.source, self.name, self.queries, self.label = source, name, queries, label
+        self.tables: list[Table] = []
+        self.sections: list[Section] = []
+        rows = [Type.F32, Type.F64] if source.options.precision is Type.F32 else [Type.F64]
+        for row in rows:
+            programs = [self._program(query, row, MACHINE) for query in queries if query != "entropy"]
+            self._add_section(row, False, row is not rows[0], [self._for_firmware(program) for program in programs])
+            self._add_section(row, True, row is not rows[0], programs)
+
+    @property
+    def parameters(self) -> list[Table]:
+        """The members of NAME_parameters. The widest come first, so that no compiler pads between them."""
+        return sorted((table for table in self.tables if table.is_parameter), key=lambda table: -table.type.bits)
+
+    def parameter_bytes(self) -> bytes:
+        return b"".join(np.asarray(t.values, t.type.dtype.newbyteorder("<")).tobytes() for t in self.parameters)
+
+    def workspace_bytes(self, batch: Section) -> int:
+        """Enough for a batch section's workspace, which includes one for a single row."""
+        single = self.sections[self.sections.index(batch) - 1]
+        counts = [(b, count * LARGEST_TILE + 16) for b, count in batch.workspace.items()] + list(
+            single.workspace.items()
+        )
+        return sum(count * buffer.type.bits // 8 + 8 for buffer, count in counts) + 16
+
+    def files(self) -> dict[str, str | bytes]:
+        source = self.source
+        values = {
+            "unit": self,
+            "name": self.name,
+            "circuit": source.circuit,
+            "real": source.options.precision,
+            "entropy": entropy(source.circuit) if "entropy" in self.queries else None,
+            "largest_tile": LARGEST_TILE,
+            "c_type": scalar_type,
+            "literal": lambda number, type: literal(type(number).detail, type, self.name),
+            "initialiser": self._initialiser,
+            "wrap": textwrap.wrap,
+        }
+        files: dict[str, str | bytes] = {f"{self.name}.{kind}": render(f"model.{kind}.j2", **values) for kind in "hc"}
+        return files | ({f"{self.name}.parameters": self.parameter_bytes()} if source.options.changeable else {})
+
+    def _program(self, query: str, row: Type, machine: Machine) -> Program:
+        return Program(self.source, query, row, machine, self.label if query == "predict_proba" else None)
+
+    def _for_firmware(self, program: Program) -> Program:
+        """The same program, unless it uses double arithmetic that float32 pairs could replace."""
+        uses_double = any(buffer.type is Type.F64 for buffer in program.schedule.tables)
+        return (
+            self._program(program.query.name, Type.F32, FIRMWARE)
+            if uses_double and program.row is Type.F32
+            else program
+        )
+
+    def _add_section(self, row: Type, is_batch: bool, is_optional_double: bool, programs: list[Program]) -> None:
+        prefix = "double_" * is_optional_double + "vector_" * is_batch
+        section = Section(
+            row, is_batch, is_optional_double, (VectorDialect if is_batch else Dialect)(self.name, prefix)
+        )
+        self.sections.append(section)
+        for program in programs:
+            function = program.function()
+            arguments = (self._argument(section, program, parameter) for parameter in function.parameters)
+            tile = define(section.dialect, function, f"{function.name}_tile")
+            call, query = f"{tile}({', '.join(arguments)})", program.query
+            given = [*query.inputs, "out", "work", *["count"] * is_batch]
+            given += ["parameters"] * self.source.options.changeable + [
+                "seed",
+                "first_row" if is_batch else "row",
+            ] * query.is_random
+            section.entries.append(
+                Entry(program, call, [name for name in given if not re.search(rf"\b{name}\b", call)])
+            )
+            for buffer, count in program.schedule.workspace.items():
+                section.workspace[buffer] = max(section.workspace.get(buffer, 0), count)
+
+    def _argument(self, section: Section, program: Program, parameter: Buffer | Value) -> str:
+        """What the entry points of model.c.j2 pass to a tile function."""
+        query, is_batch = program.query, section.is_batch
+        if isinstance(parameter, Buffer) and parameter in program.schedule.tables:
+            table = self._table(program, parameter)
+            table.sections.append(section)
+            return f"parameters->{table.name}" if table.is_parameter else f"{self.name}_{table.name}"
+        if isinstance(parameter, Buffer) and parameter in program.schedule.workspace:
+            member = f"work->{parameter.name}"
+            return f"({scalar_type(parameter.type)} *){self.name}_v_aligned({member})" if is_batch else member
+        strides = dict.fromkeys(query.inputs, self.source.circuit.variables) | {
+            "out": program.width * (not query.is_total)
+        }
+        if isinstance(parameter, Buffer):
+            return parameter.name + f" + first * {strides[parameter.name]}" * (is_batch and strides[parameter.name] > 0)
+        given = {f"{matrix}_stride": str(stride) for matrix, stride in strides.items()}
+        given |= {"rows": "count" if is_batch else "1", "seed": "(int64_t)seed"}
+        return (given | {"first_row": "(int64_t)(first_row + first)" if is_batch else "(int64_t)row"})[parameter.detail]
+
+    def _table(self, program: Program, buffer: Buffer) -> Table:
+        """Equal tables are printed once, unless they can change."""
+        values = program.schedule.tables[buffer]
+        is_parameter = self.source.options.changeable and buffer.type.is_float
+        for table in self.tables:
+            is_alike = not is_parameter and (table.type, len(table.values)) == (buffer.type, len(values))
+            if table.values is values or (is_alike and table.values.tobytes() == values.tobytes()):
+                return table
+        name = f"{program.query.name}_{buffer.name}"
+        earlier = sum(table.name.startswith(name) for table in self.tables)
+        self.tables.append(Table(name + f"_{earlier + 1}" * (earlier > 0), buffer.type, values, is_parameter))
+        return self.tables[-1]
+
+    def _initialiser(self, table: Table) -> Iterator[str]:
+        distinct, positions = np.unique(table.values, return_inverse=True)
+        texts = np.array([literal(number, table.type, self.name) + "," for number in distinct.tolist()], object)
+        entries, per_line = texts[positions].tolist(), {Type.I32: 20, Type.F32: 8}.get(table.type, 4)
+        return (" ".join(entries[start : start + per_line]) for start in range(0, len(entries), per_line))
+
+
+def files(source: Source, name: str, queries: Sequence[str], label: int | None) -> dict[str, str | bytes]:
+    return Unit(source, name, queries, label).files()
+
+
+def returns_value(program: Program) -> bool:
+    """Whether the entry point for one row returns its result, rather than writing it."""
+    return program.width == 1 and program.query.name.startswith("log_")
+
+
+def check_name(name: str) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+        raise InputError(
+            f"the name {name!r} cannot start a C symbol: use a letter, then up to 63 letters, digits or underscores"
+        )
+    if name.lower() in STANDARD_HEADERS.split():
+        raise InputError(f"the name {name!r} cannot be used: {name}.h would hide the standard header")

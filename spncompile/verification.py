@@ -1,0 +1,254 @@
+"""`verify`: builds a target, runs it, and holds its answers against the reference evaluator's."""
+
+from __future__ import annotations
+
+import html
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spncompile import reference, support
+from spncompile.arrays import Array, Floats
+from spncompile.circuit import Circuit
+from spncompile.circuit.validate import is_decomposable
+from spncompile.errors import InputError
+from spncompile.model import Model, compile
+from spncompile.rows import Column, as_column, as_rows
+
+ABSOLUTE, RELATIVE = 1e-4, 1e-5
+GENERATED_ROWS = 512
+ROWS_RUN_ALONE = 32  # a single row takes another path than a batch; in C, the one that firmware uses
+STANDARD_ERRORS = 5.5
+
+
+class Check(NamedTuple):
+    query: str
+    rows: int
+    worst: float  # the largest error, as a share of what the accuracy rule allows
+    worst_row: int | None
+
+    @property
+    def passed(self) -> bool:
+        return self.worst <= 1
+
+    def __str__(self) -> str:
+        if self.passed:
+            return f"{self.query}: ok on {self.rows:,} rows; the largest error is {self.worst:.1%} of the tolerance"
+        place = "" if self.worst_row is None else f" at row {self.worst_row}"
+        return f"{self.query}: MISMATCH{place} of {self.rows:,} rows; the error is {self.worst:.3g} times the tolerance"
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """True if every check passed."""
+
+    target: str
+    precision: str
+    checks: tuple[Check, ...]
+    rows_per_second: float  # of the likelihood, on one thread and on the checked rows
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        head = f"{'passed' if self else 'FAILED'}: target {self.target}, {self.precision}, run on this machine"
+        return "\n  ".join([head, *map(str, self.checks), f"speed: {self.rows_per_second:,.0f} likelihoods per second"])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def verify(
+    circuit: Any,
+    x: Any = None,
+    target: str = "c",
+    precision: str = "float32",
+    queries: Sequence[str] = ("log_likelihood",),
+    *,
+    label: Column | None = None,
+) -> Report:
+    """Without `x`, rows are drawn from the circuit, and some get missing values or outliers.
+
+    `log_conditional` is given every other column, and `log_probability` the intervals between neighbouring rows.
+    """
+    model = compile(circuit, target, precision, threads=1)
+    for query in (queries := [queries] if isinstance(queries, str) else queries):
+        support.require(model.circuit, query)
+    rows = generated_rows(model.circuit) if x is None else as_rows(model.circuit, x)[0]
+    if not len(rows) or not queries:
+        raise InputError("there is nothing to verify: give at least one row and one query")
+    column = None if label is None else as_column(model.circuit, label)
+    variants = _variants(rows, precision)
+    checks = [max((check(model, query, v, column) for v in variants), key=lambda c: c.worst) for query in queries]
+    return Report(target, precision, tuple(checks), _speed(model, variants[-1]))
+
+
+def check(model: Model, query: str, x: Array, label: int | None = None) -> Check:
+    support.require(model.circuit, query)
+    comparison = _Comparison(model, x, label)
+    with np.errstate(all="ignore"):
+        shares = np.nan_to_num(getattr(comparison, query)(), nan=np.inf, posinf=np.inf)
+    if np.ndim(shares) == 0:
+        return Check(query, len(x), float(shares), None)
+    per_row = shares.reshape(len(x), -1).max(axis=1)
+    return Check(query, len(x), float(per_row.max()), int(per_row.argmax()))
+
+
+def generated_rows(circuit: Circuit, count: int = GENERATED_ROWS) -> Floats:
+    rng = np.random.default_rng(0)
+    if is_decomposable(circuit):
+        x = reference.sample(circuit.output(0), count, seed=0)
+    else:  # it has no sampler, and its shared variables are discrete
+        x = rng.integers(0, 3, (count, circuit.variables)).astype(float)
+    x[rng.random(x.shape) < rng.choice([0, 0, 0.2, 0.8], (count, 1))] = np.nan
+    odd = np.arange(0, count, 16)
+    x[odd, rng.integers(circuit.variables, size=len(odd))] = rng.choice([-1e6, -1, 0.5, 50, 1e12, np.inf], len(odd))
+    x[0] = np.nan
+    return x
+
+
+def _variants(rows: Array, precision: str) -> list[Array]:
+    """The rows as given, and in the type that the code reads when it is deployed."""
+    with np.errstate(over="ignore"):
+        return [rows] if rows.dtype == precision else [rows, rows.astype(precision)]
+
+
+def _speed(model: Model, rows: Array) -> float:
+    batch, times = np.resize(rows, (max(64, min(1 << 14, 10**9 // (model.circuit.edges + 1))), rows.shape[1])), []
+    for _ in range(4):
+        start = time.perf_counter()
+        model.log_likelihood(batch)
+        times.append(time.perf_counter() - start)
+    return len(batch) / min(times)
+
+
+class _Comparison:
+    """One method per query. Each gives the errors, as shares of the tolerance."""
+
+    def __init__(self, model: Model, x: Array, label: int | None) -> None:
+        self.model, self.circuit, self.x, self.label = model, model.circuit, x, label
+        self._largest = float(np.finfo(model.precision).max)
+
+    def log_likelihood(self) -> Array:
+        return self._logs(self._both_ways(self.model.log_likelihood, self.x), self._evidence(self.x))
+
+    def log_conditional(self) -> Array:
+        given = range(0, self.circuit.variables, 2)
+        got = self._both_ways(lambda x: self.model.log_conditional(x, given), self.x)
+        evidence = self._evidence(np.where(np.arange(self.circuit.variables) % 2, np.nan, self.x))
+        joint = self._evidence(self.x)
+        allowed = self._tolerance(np.maximum(abs(evidence), np.nan_to_num(abs(joint), posinf=0)))
+        errors = self._errors(got, reference.log_conditional(self.circuit, self.x, given), allowed)
+        return np.where(self._is_beyond_range(evidence) | self._is_beyond_range(joint), 0, errors)
+
+    def log_probability(self) -> Array:
+        other = np.roll(self.x, 1, axis=0)
+        lower, upper = np.where(other < self.x, other, self.x), np.where(self.x < other, other, self.x)
+        got = self._both_ways(self.model.log_probability, lower, upper)
+        return self._logs(got, reference.log_probability(self.circuit, lower, upper))
+
+    def mpe(self) -> Array:
+        """Ties may go either way, so a completion is judged by its score."""
+        got, best = self._both_ways(self.model.mpe, self.x), reference.max_product(self.circuit, self.x)
+        scores = np.array([reference.max_product(self.circuit, completed) for completed in got])
+        return self._completions(got, self._errors(scores, best, self._tolerance(best)))
+
+    def sample(self) -> Array:
+        """Each draw must be possible, and each variable's draws must have the right mean."""
+        got = self.model.sample(evidence=self.x, seed=0)
+        alone = [
+            self.model.sample(evidence=row, seed=0, first_row=at) for at, row in enumerate(self.x[:ROWS_RUN_ALONE])
+        ]
+        both = np.array([got, np.concatenate([alone, got[len(alone) :]])])
+        evidence, (mean, variance) = self._evidence(self.x), reference.moments(self.circuit, self.x)
+        is_lost = np.array([self._evidence(drawn) == -np.inf for drawn in both]) & (evidence > -np.inf)
+        usual = abs(evidence) < 1e4  # beyond this, the tolerance lets the weights blur
+        offsets, noise = (both - mean)[:, usual], (variance + _spread(mean, 0 * variance) ** 2)[usual]
+        # Counting the observed squares as well keeps one rare value from passing for a bias.
+        errors = np.nansum(offsets, axis=1) / np.sqrt(np.nansum(offsets**2 + noise, axis=1))
+        bias = np.nanmax(abs(errors), initial=0) / STANDARD_ERRORS
+        return np.maximum(self._completions(both, np.where(is_lost, np.inf, 0)), bias)
+
+    def posteriors(self) -> Array:
+        def joined(parts: dict[int, Array]) -> Array:
+            return np.concatenate(list(parts.values()), axis=-1)
+
+        got = self._both_ways(lambda x: joined(self.model.posteriors(x)), self.x)
+        return self._ratios(got, joined(reference.posteriors(self.circuit, self.x)), self.x)
+
+    def expectation(self) -> Array:
+        mean, variance = reference.moments(self.circuit, self.x)
+        return self._ratios(self._both_ways(self.model.expectation, self.x), mean, self.x, _spread(mean, variance))
+
+    def moments(self) -> Array:
+        mean, variance = reference.moments(self.circuit, self.x)
+        got, spread = self._both_ways(lambda x: np.hstack(self.model.moments(x)), self.x), _spread(mean, variance)
+        return self._ratios(got, np.hstack([mean, variance]), self.x, np.hstack([spread, 4 * spread**2]))
+
+    def predict_proba(self) -> Array:
+        got = self._both_ways(lambda x: self.model.predict_proba(x, self.label), self.x)
+        evidence = np.where(np.arange(self.circuit.variables) == self.label, np.nan, self.x)
+        return self._ratios(got, reference.predict_proba(self.circuit, self.x, self.label), evidence)
+
+    def flows(self) -> Array:
+        evidence = self._evidence(self.x)
+        usual = abs(evidence) < 1e3  # one row with a large tolerance would excuse all the others
+        expected, got = reference.flows(self.circuit, self.x[usual]), self.model.flows(self.x[usual])
+        allowed = self._tolerance(abs(evidence[usual]).max(initial=0)) * np.maximum(expected, 1)
+        return (abs(got - expected) / allowed).max(initial=0)
+
+    def entropy(self) -> Array:
+        expected = np.float64(reference.entropy(self.circuit))
+        return abs(self.model.entropy() - expected) / self._tolerance(expected)
+
+    def _both_ways(self, query: Callable[..., Any], *inputs: Array) -> Array:
+        """The results of one batch, and the same with its first rows run alone."""
+        together = query(*inputs)
+        alone = [query(*row) for row in zip(*(x[:ROWS_RUN_ALONE] for x in inputs), strict=True)]
+        return np.array([together, np.concatenate([alone, together[len(alone) :]])], float)
+
+    def _evidence(self, x: Array) -> Floats:
+        return reference.log_likelihood(self.circuit, x)
+
+    def _logs(self, got: Array, expected: Floats) -> Array:
+        errors = self._errors(got, expected, self._tolerance(expected))
+        return np.where(self._is_beyond_range(expected) & (got == -np.inf).all(axis=0), 0, errors)
+
+    def _ratios(self, got: Array, expected: Floats, given: Array, scale: Floats | float = 1.0) -> Array:
+        evidence = self._evidence(given).reshape(len(given), -1).max(axis=1, keepdims=True)
+        errors = self._errors(got, expected, self._tolerance(evidence) * scale)
+        return np.where(self._is_beyond_range(evidence), 0, errors)
+
+    def _completions(self, got: Array, errors: Array) -> Array:
+        """Observed values must be kept, and the modelled gaps filled, unless the evidence is impossible."""
+        evidence = self._evidence(self.x)
+        fillable = np.isin(np.arange(self.circuit.variables), self.circuit.scope) & (evidence > -np.inf)[:, None]
+        is_right = np.where(np.isnan(self.x.astype(float)), np.isnan(got) != fillable, got == self.x).all(axis=(0, 2))
+        errors = errors.reshape(-1, len(self.x)).max(axis=0)
+        return np.where(self._is_beyond_range(evidence), 0, np.where(is_right, errors, np.inf))
+
+    def _is_beyond_range(self, log_probability: Floats) -> Array:
+        """Possible, but too unlikely for the model's precision, which may then take it for impossible."""
+        return (log_probability > -np.inf) & (log_probability < -self._largest * (1 - RELATIVE))
+
+    @staticmethod
+    def _tolerance(log_probability: Any) -> Floats:
+        return ABSOLUTE + RELATIVE * abs(log_probability)
+
+    @staticmethod
+    def _errors(got: Iterable[Array], expected: Array, allowed: Array) -> Array:
+        """The worst over the ways of running. A NaN where none belongs counts as an infinite error."""
+        agree = (got == expected) | (np.isnan(got) & np.isnan(expected))  # type: ignore[call-overload]
+        return np.where(agree, 0, abs(got - expected) / allowed).max(axis=0)
+
+
+def _spread(mean: Floats, variance: Floats) -> Floats:
+    """The scale of an error in a mean: an error in the flows moves it by that share of the standard deviation."""
+    return np.sqrt(variance) + 1e-9 * (1 + abs(mean))
