@@ -27,7 +27,9 @@ def assert_close(ours, theirs):
 
 
 def assert_agrees(circuit, x, theirs):
+    """The reference evaluator and the compiled code both give the peer's log-likelihoods."""
     assert_close(spn.reference.log_likelihood(circuit, x) + circuit.log_partition, theirs)
+    assert_close(spn.compile(circuit).log_likelihood(x) + circuit.log_partition, theirs)
 
 
 def block_shapes(circuit):

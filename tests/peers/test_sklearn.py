@@ -60,6 +60,7 @@ def test_naive_bayes(name, x, options):
     unlabelled = np.column_stack([x, np.full(len(x), np.nan)])
     assert_agrees(circuit, unlabelled, logsumexp(joint, axis=1))
     assert_close(spn.reference.predict_proba(circuit, unlabelled, label=4), model.predict_proba(x))
+    assert_close(spn.compile(circuit).predict_proba(unlabelled, label=4), model.predict_proba(x))
 
 
 def test_the_label_column_gets_a_free_name():

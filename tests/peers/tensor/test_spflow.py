@@ -79,6 +79,7 @@ def test_a_classifier_has_one_output_per_class(kind, torch):
     circuit, log_posterior = spn.convert(model), model.log_posterior(torch.tensor(x).float()).numpy()
     assert_agrees(circuit, x, log_posterior + log_likelihood(model, x).reshape(-1, 1))
     assert_close(spn.reference.predict_proba(circuit, x), np.exp(log_posterior))
+    assert_close(spn.compile(circuit).predict_proba(x), np.exp(log_posterior))
     assert_agrees(spn.convert(model.root_node), x, log_likelihood(model, x))
 
 
