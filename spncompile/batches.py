@@ -17,7 +17,7 @@ from spncompile.targets.base import Engine
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
-TILE = 64  # pieces are multiples of every engine's tile
+TILE = 128  # pieces are multiples of every engine's tile
 COPIED_BYTES = 1 << 19  # a converted piece stays in cache
 LONGEST_STRIDE = (1 << 31) // TILE  # offsets within a tile have 32 bits
 PIECE_SECONDS = 0.05  # so that an interrupt is heard
@@ -85,7 +85,7 @@ class Batches:
             return
         start = time.perf_counter()
         self.engine.run(inputs, out, seed, first_row)
-        if rows >= 4 * TILE:  # a build or a pause must not pass for the usual speed, so the estimate rises slowly
+        if rows >= 2 * TILE:  # a build or a pause must not pass for the usual speed, so the estimate rises slowly
             self._seconds_per_row = min((time.perf_counter() - start) / rows, 2 * self._seconds_per_row)
 
     def _is_ready(self, x: Array) -> bool:

@@ -87,14 +87,14 @@ class Program:
     def schedule(self) -> Schedule:
         return schedule(self.dataflow())
 
-    def function(self, stored: Type | None = None) -> Function:
+    def function(self, stored: Type | None = None, hints: bool = True) -> Function:
         """Runs the schedule's steps on one tile, whose inputs have the type `stored`."""
         buffers = [Buffer(name, stored or self.row) for name in self.query.inputs]
         buffers.append(Buffer(OUT, self.result, writable=True))
         matrices = {buffer.name: Matrix(buffer, argument(f"{buffer.name}_stride", Type.I32)) for buffer in buffers}
         kernels = self.schedule.kernels
 
-        k = Tracer()
+        k = Tracer(hints)
         cursor = k.variable("cursor", Type.I32(1))
         for _ in k.range(k.load(CODE, 0), name="step") if kernels else ():
             step = cursor.get()

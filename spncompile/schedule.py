@@ -41,10 +41,12 @@ class Schedule:
     tables: dict[Buffer, Array]
     workspace: dict[Buffer, int]  # elements per row
     steps: list[tuple[int, int]]  # (kernel, tasks)
+    blocked_share: float  # of the work, in ops with several accumulators
 
     @property
-    def bytes_per_row(self) -> int:
-        return sum(count * buffer.type.bits // 8 for buffer, count in self.workspace.items())
+    def is_register_bound(self) -> bool:
+        """Whether much of the work is in ops that fill the registers, so that a larger tile would spill them."""
+        return self.blocked_share > 0.2
 
     def has_code_of(self, other: Schedule) -> bool:
         """Whether the two differ in their constants at most."""
@@ -68,8 +70,9 @@ def schedule(flow: Dataflow) -> Schedule:
 
     pools = _Pools()
     destinations = [pools.destination(kernel.op, flow.setting) for kernel in kernels]
+    is_blocked = [kernel.op.accumulators > 1 for kernel in kernels]
     code, steps = array("i", [0]), []
-    current, count_at = -1, 0
+    current, count_at, blocked, work = -1, 0, 0, 1
     for number in order:
         op, arity, integers, outputs, inputs, constants = flow.tasks[number]
         if (kernel := kernel_of[number]) != current:
@@ -77,6 +80,9 @@ def schedule(flow: Dataflow) -> Schedule:
             code.extend((kernel, 0))
             steps.append(count_at)
         code[count_at] += 1
+        if is_blocked[kernel]:
+            blocked += arity * len(outputs) // 2
+        work += arity * len(outputs) // 2 if is_blocked[kernel] else len(inputs) + len(outputs)
         if kernels[kernel].arity is None:
             code.append(arity)
         if destination := destinations[kernel]:
@@ -87,7 +93,9 @@ def schedule(flow: Dataflow) -> Schedule:
             workspace[buffer] = max(workspace.get(buffer, 0), size)
     code[0] = len(steps)
     tables = {CODE: np.frombuffer(code, np.int32)} | pools.tables()
-    return Schedule(flow.setting, kernels, tables, workspace, [(code[at - 1], code[at]) for at in steps])
+    return Schedule(
+        flow.setting, kernels, tables, workspace, [(code[at - 1], code[at]) for at in steps], blocked / work
+    )
 
 
 def _depth_first(flow: Dataflow, needs: list[list[int]]) -> list[int]:

@@ -4,7 +4,7 @@ from spncompile.circuit import Circuit
 from spncompile.emit.c import Dialect, define
 from spncompile.errors import UnsupportedError
 from spncompile.program import Program, Source
-from spncompile.targets import cpu
+from spncompile.targets.processor import host
 
 
 def listing(circuit: Circuit, stage: str, query: str, precision: str = "float32", label: int | None = None) -> str:
@@ -14,13 +14,13 @@ def listing(circuit: Circuit, stage: str, query: str, precision: str = "float32"
     if query == "entropy":
         raise UnsupportedError("entropy is worked out at compile time, so it has no kernel")
     row = source.options.precision
-    program = Program(source, query, row, cpu.CpuEngine.machine(row), label)
+    program = Program(source, query, row, host().machine(row), label)
     if stage == "dataflow":
         return program.dataflow().listing()
     if stage == "schedule":
         return program.schedule.listing()
     if stage == "llvm":
-        return cpu.assembly(program, row)
+        return host().assembly(program, row, host().parts(program.schedule))
     dialect = Dialect("kernel")  # scalar C is the kernel IR's readable form
-    define(dialect, program.function())
+    define(dialect, program.function(hints=False))
     return "\n\n".join(dialect.definitions.values())

@@ -120,6 +120,11 @@ class Assembly:
     def store(self, pointer: str, value: Operand) -> None:
         self.lines.append(f"  store {value}, ptr {pointer}, align {value.element.bits // 8}")
 
+    def prefetch(self, pointer: str, element: Type, position: Operand, is_soon: bool) -> None:
+        self.declarations["prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
+        address = self.emit(f"getelementptr {type_text(element)}, ptr {pointer}, {position}", element).text
+        self.lines.append(f"  call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 {2 + is_soon}, i32 1)")
+
     def allocate(self, element: Type, lanes: int = 0) -> str:
         self.allocations.append(f"  %{(name := self.name('local'))} = alloca {type_text(element, lanes)}")
         return "%" + name

@@ -12,7 +12,15 @@ import numpy as np
 
 from spncompile.kernel import Buffer, Function, Type, Value, ir
 
-SHORT = {Type.BOOL: "mask", Type.I32: "i32", Type.U32: "u32", Type.I64: "i64", Type.F32: "f32", Type.F64: "f64"}
+SHORT = {
+    Type.BOOL: "mask",
+    Type.U8: "u8",
+    Type.I32: "i32",
+    Type.U32: "u32",
+    Type.I64: "i64",
+    Type.F32: "f32",
+    Type.F64: "f64",
+}
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "==", "shl": "<<", "shr": ">>"}
 INFIX |= {"and": "&", "or": "|", "xor": "^"}
 SCALAR_HELPERS = {  # as functions, so that an operand is evaluated once
@@ -92,6 +100,9 @@ class Dialect:
         cast = f"({scalar_type(type)})" * (t.bank.type is not t.matrix.type)
         return [f"{target} = {cast}{source};" for target, source in zip(targets, sources, strict=True)]
 
+    def prefetch(self, p: ir.Prefetch, base: str, offsets: str | None) -> str:
+        raise NotImplementedError
+
     def routine(self, routine: ir.Routine, text: str) -> str:
         return self.define(f"{routine.name}_{SHORT[routine.result.type]}", text)
 
@@ -147,6 +158,12 @@ class VectorDialect(Dialect):
         starts = f"{t.offsets.buffer.name} + {offsets} * {self.tile}"
         call = self._call(op, t.bank.type, f"{t.matrix.name} + {base}", starts, t.bank.name, "slots", str(len(slots)))
         return [f"{{ const int32_t slots[] = {{{', '.join(slots)}}};", f"  {call}; }}"]
+
+    def prefetch(self, p: ir.Prefetch, base: str, offsets: str | None) -> str:
+        place = f"{p.buffer.name}, {base}, {2 + p.is_soon}"
+        if p.offsets is None:
+            return f"{self._primitive}PREFETCH({place});"
+        return f"{self._primitive}PREFETCH_ROWS({place}, {p.offsets.buffer.name} + {offsets} * {self.tile});"
 
     def routine(self, routine: ir.Routine, text: str) -> str:
         if routine.name in self.NATIVE and routine.result.varying:
@@ -228,6 +245,8 @@ class _Printer:
                 slots = [self._value(slot) for slot in statement.slots]
                 for line in self.dialect.transfer(statement, column, offsets, slots):
                     self._effect(line)
+            case ir.Prefetch(_, base, rows):
+                self._effect(self.dialect.prefetch(statement, self._value(base), rows and self._named(rows.base)))
             case ir.For(counter, start, stop, step, body):
                 first, end, stride = (self._named(bound) for bound in (start, stop, step))
                 i = self._names[counter] = self._fresh(counter.detail)

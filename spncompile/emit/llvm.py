@@ -56,6 +56,8 @@ class Emitter:
                     asm.store(pointer, self._vector(value, part) if is_varying else self._value(value))
             case ir.Transfer():
                 self._transfer(statement)
+            case ir.Prefetch():
+                self._prefetch(statement)
             case ir.For(counter, start, stop, step, body):
                 with asm.counting(*map(self._index, (start, stop, step))) as wide:
                     self._known[counter, 0], self._known[counter, "index"] = asm.convert(wide, counter.type), wide
@@ -148,6 +150,18 @@ class Emitter:
                     for cell, piece in zip(cells[at::width], asm.split(vector, width), strict=True):
                         asm.store(cell, piece)
 
+    def _prefetch(self, p: ir.Prefetch) -> None:
+        asm, base = self.asm, self._index(p.base)
+        if p.offsets is None:
+            asm.prefetch(self._pointers[p.buffer], p.buffer.type, base, p.is_soon)
+            return
+        offsets = self._addresses(p.offsets, True)[0]
+        with asm.counting(*(literal(bound, Type.I64) for bound in (0, self.tile, 4))) as first:
+            for row in range(4):
+                offset = asm.load(asm.advance(asm.advance(offsets, Type.I32, first), Type.I32, row), Type.I32)
+                position = asm.binary("add", base, asm.convert(offset, Type.I64))
+                asm.prefetch(self._pointers[p.buffer], p.buffer.type, position, p.is_soon)
+
     def _transposed(self, vectors: list[Operand]) -> list[Operand]:
         """Transposes each square block of n vectors by n lanes, by swapping ever smaller quadrants."""
         lanes, size = range(self.lanes), len(vectors) // 2
@@ -163,6 +177,8 @@ class Emitter:
 
     def _index(self, value: Value) -> Operand:
         """A uniform integer, computed in 64 bits so that its constant parts fold into addresses."""
+        if value.op in ("constant", "tile"):
+            return literal(self._value(value).text, Type.I64)
         if (value, "index") not in self._known:
             if value.op in ("add", "mul"):
                 result = self.asm.binary(SIGNED_OPS[value.op], *map(self._index, value.args))
@@ -170,6 +186,9 @@ class Emitter:
                 result = self.asm.convert(self._value(value), Type.I64)
             self._known[value, "index"] = result
         return self._known[value, "index"]
+
+    def _operand(self, value: Value, part: int, lanes: int) -> Operand:
+        return self._vector(value, part) if lanes else self._value(value)
 
     def _vector(self, value: Value, part: int) -> Operand:
         if value.op == "constant":
@@ -194,7 +213,10 @@ class Emitter:
             return Operand(f"<{', '.join(f'i32 {part * lanes + lane}' for lane in range(lanes))}>", type, lanes)
         if op in ("any", "total"):
             return self._reduce(op, [self._vector(value.args[0], at) for at in range(self.parts)])
-        args = [self._vector(arg, part) if lanes else self._value(arg) for arg in value.args]
+        if op == "select" and value.args[0].op == "is_nan":  # a masked instruction computes where its mask is set
+            x, if_nan, otherwise = (self._operand(arg, part, lanes) for arg in (*value.args[0].args, *value.args[1:]))
+            return asm.select(asm.binary("fcmp ord", x, x), otherwise, if_nan)
+        args = [self._operand(arg, part, lanes) for arg in value.args]
         a = args[0]
         opcodes = FLOAT_OPS if a.element.is_float else SIGNED_OPS if a.element.is_signed else UNSIGNED_OPS
         match op:

@@ -347,6 +347,16 @@ class Transfer:
 
 
 @dataclass(frozen=True, eq=False)
+class Prefetch:
+    """A hint that `buffer[base]`, or `buffer[base + offsets[row]]` for every row, will be read. It may lie outside."""
+
+    buffer: Buffer
+    base: Value
+    offsets: Element | None
+    is_soon: bool  # or only by the next tile
+
+
+@dataclass(frozen=True, eq=False)
 class For:
     counter: Value
     start: Value
@@ -385,7 +395,7 @@ class Call:
     result: Value
 
 
-Statement = Pin | Store | Transfer | For | While | If | Switch | Call
+Statement = Pin | Store | Transfer | Prefetch | For | While | If | Switch | Call
 
 
 @dataclass(frozen=True, eq=False)
@@ -418,6 +428,8 @@ def operands_of(statement: Statement) -> list[Buffer | Value]:
             return [*place(target), value]
         case Transfer():
             return [statement.matrix, statement.base, *place(statement.offsets), statement.bank, *statement.slots]
+        case Prefetch(buffer, base, offsets):
+            return [buffer, base, *(place(offsets) if offsets else [])]
         case For(start=start, stop=stop, step=step):
             return [start, stop, step]
         case If(condition=value) | Switch(selector=value):

@@ -22,7 +22,8 @@ def index(position: Index) -> Value:
 
 
 class Tracer:
-    def __init__(self) -> None:
+    def __init__(self, hints: bool = True) -> None:
+        self.hints = hints  # whether prefetches are kept
         self.body: list[ir.Statement] = []
         self.lane = Value("lane", Type.I32, True)
         self.tile = Value("tile", Type.I32, False)
@@ -36,6 +37,10 @@ class Tracer:
     def store(self, buffer: Buffer, position: Index, value: Value) -> None:
         assert value.type is buffer.type, f"{value.type} stored in {buffer}"
         self.body.append(ir.Store(Element(buffer, index(position)), value))
+
+    def prefetch(self, buffer: Buffer, base: Value, offsets: Element | None = None, is_soon: bool = True) -> None:
+        if self.hints:
+            self.body.append(ir.Prefetch(buffer, base, offsets, is_soon))
 
     def pin(self, source: Local | Element, type: Type, varying: bool) -> Value:
         result = ir.argument(source.name if isinstance(source, Local) else "", type, varying)
@@ -152,6 +157,9 @@ class Constants:
             return self.k.load(self.buffer, self.base + position)
         offset = index(position) if self.offset is None else self.offset + position
         return self.k.load(self.buffer, self.base, offset, self.span)
+
+    def prefetch(self, position: Index) -> None:
+        self.k.prefetch(self.buffer, self.base + position)
 
     def run(self, start: Index, size: Index = 0) -> Constants:
         """The numbers from `start` on."""

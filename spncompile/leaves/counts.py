@@ -84,8 +84,12 @@ class Poisson(Formula):
         first = elementary.exp(-mean)
         mass, left = k.variable("mass", first), k.variable("left", random.uniform() - first)
         count, step = k.variable("count", mean.like(0)), k.variable("step", mean.type(0))
-        for _ in k.repeat(lambda: ((left.get() >= 0) & (mass.get() > mean.type.epsilon / 64)).any()):
-            count.set(count.get() + ((left.get() >= 0) & (mass.get() > mean.type.epsilon / 64)).to(mean.type))
+
+        def is_going() -> Value:
+            return (left.get() >= 0) & (mass.get() > mean.type.epsilon / 64)  # rounding may leave a little unspent
+
+        for _ in k.repeat(lambda: is_going().any()):
+            count.set((count.get() + 1).where(is_going(), count.get()))
             step.set(step.get() + 1)
             mass.set(mass.get() * mean * (1 / step.get()))
             left.set(left.get() - mass.get())

@@ -129,7 +129,7 @@ class Bernoulli(Discrete):
 
     @classmethod
     def draw(cls, k: Tracer, random: Random, c: Constants) -> Value:
-        return (random.uniform() < c.value(0)).to(c.type)
+        return c.type(1).where(random.uniform() < c.value(0), 0)
 
     @classmethod
     def draw_constants(cls, p: Floats) -> Floats:

@@ -51,20 +51,20 @@ def codings(variable: int, leaves: list[LeafGroup], is_alone: bool, row: Type) -
                 yield Coding(variable, [group], _search_points(_cuts([group]), row), None)
 
 
-def encode(flow: Dataflow, group: Sequence[Coding], columns: Sequence[Slot]) -> Sequence[Slot]:
+def encode(flow: Dataflow, group: Sequence[Coding], columns: Sequence[Slot], type: Type) -> Sequence[Slot]:
     """The joint state of the group, its first member varying slowest; and perhaps a 0 for rows that are impossible."""
     first = group[0]
     if first.encoder is None:
         size = table_span(len(first.points))
         cuts = np.pad(first.points, (0, size - len(first.points)), constant_values=np.nan)
-        op = Search(size if size <= flow.setting.machine.largest_table else 0)
-        return flow.add(op, [Type.I32], [columns[first.variable]], cuts, size, [len(first.points)])
+        op = Search(size if size <= flow.setting.machine.largest_table else 0, type)
+        return flow.add(op, [type], [columns[first.variable]], cuts, size, [len(first.points)])
     origin, bounds = 0.0, []
     for coding in group:
         origin = origin * coding.states + coding.points[0]
         bounds += [coding.points[0], coding.points[-1], coding.points[-1] + 1, coding.states]
     inputs = [columns[coding.variable] for coding in group]
-    return flow.add(first.encoder, [Type.I32, flow.setting.real], inputs, [origin, *bounds], len(group))
+    return flow.add(replace(first.encoder, type=type), [type, flow.setting.real], inputs, [origin, *bounds], len(group))
 
 
 def table_span(entries: int) -> int:
@@ -94,6 +94,7 @@ class Encode(RowOp):
     """Packs the states of a few whole-number variables into a code, and checks that their values are possible."""
 
     exact: bool  # whether only the whole numbers in range are possible, or all finite numbers
+    type: Type = Type.I32
 
     def trace(self, t: Operands) -> None:
         outputs, inputs = t.slots(2), t.slots(t.arity)
@@ -112,7 +113,7 @@ class Encode(RowOp):
 
         code = t.fold("packed", t.row(0), pack) - t.constants.value(0)
         is_possible = excess.get() <= (0 if self.exact else t.row.largest)
-        outputs.store(code.to(Type.I32), t.real(1).where(is_possible, 0))
+        outputs.store(code.to(Type.I32).to(self.type), t.real(1).where(is_possible, 0))
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,8 @@ class Search(RowOp):
 
     unrolls = False
     span: int  # of the table of cuts, if it is small enough for registers
+    type: Type
 
     def trace(self, t: Operands) -> None:
         (missing,), output, x = t.integers(1), t.slots(1), t.slots(1).load(0, t.row)
-        output.store(replace(t.constants, span=self.span or None).search(x).unless(x.is_nan(), missing))
+        output.store(replace(t.constants, span=self.span or None).search(x).unless(x.is_nan(), missing).to(self.type))

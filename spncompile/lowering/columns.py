@@ -13,10 +13,12 @@ OUT = "out"
 
 def read_columns(flow: Dataflow, matrix: str, count: int) -> list[Slot]:
     (offsets,) = flow.once(RowOffsets(matrix), [Type.I32])
-    slots = [0] * count
-    for start, width in _blocks(count):
-        block = flow.add(ReadColumns(matrix, width), [flow.setting.row] * width, [offsets], integers=[start])
-        slots[start : start + width] = block
+    blocks = _blocks(count)
+    width, slots = blocks[0][1], [0] * count
+    types = [flow.setting.row] * (width * len(blocks))
+    outputs = flow.add(ReadColumns(matrix, width), types, [offsets], (), len(blocks), [count - width])
+    for position, (start, _) in enumerate(blocks):
+        slots[start : start + width] = outputs[position * width : (position + 1) * width]
     return slots
 
 
@@ -45,14 +47,21 @@ class RowOffsets(Op):
 
 @dataclass(frozen=True)
 class ReadColumns(Op):
-    """Copies columns of the input into slots."""
+    """Copies the input into slots, from left to right so that the processor can fetch ahead."""
 
+    unrolls = False
     matrix: str
     width: int
 
     def trace(self, t: Operands) -> None:
-        (column,), outputs, offsets = t.integers(1), t.integers(self.width), t.slots(1).element(0, Type.I32)
-        t.k.body.append(Transfer(True, t.matrices[self.matrix].buffer, column, offsets, bank(t.row), tuple(outputs)))
+        (last,), outputs, offsets = t.integers(1), t.slots(t.arity * self.width), t.slots(1).element(0, Type.I32)
+        matrix = t.matrices[self.matrix]
+        for first in t.k.range(t.arity * self.width, step=self.width, name="first"):
+            column, slots = first.minimum(last), tuple(outputs.number(first + at) for at in range(self.width))
+            t.k.body.append(Transfer(True, matrix.buffer, column, offsets, bank(t.row), slots))
+            if self.width == BLOCK:
+                for part in range(0, BLOCK, 512 // matrix.buffer.type.bits):
+                    t.k.prefetch(matrix.buffer, column + part + matrix.stride * t.k.tile, offsets, is_soon=False)
 
 
 @dataclass(frozen=True)

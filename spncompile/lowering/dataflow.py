@@ -26,6 +26,7 @@ class Machine:
     table_size: int  # the most entries that one cheap look-up can choose from
     largest_table: int  # beyond this, a look-up is a gather from memory
     strip_height: int  # sums of a dense block that are accumulated together
+    bundle_height: int  # products of leaves that are accumulated together
     has_double: bool = True  # if not, float64 is avoided wherever float32 pairs will do
 
 
@@ -58,6 +59,11 @@ class Op:
 
         words = [type(self).__name__, *(word(field, name) for name, field in vars(self).items())]
         return "_".join(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", word).lower() for word in words if word)
+
+    @property
+    def accumulators(self) -> int:
+        """How many running totals per row it keeps in registers."""
+        return 1
 
     def constant_type(self, setting: Setting) -> Type | None:
         return None

@@ -62,12 +62,18 @@ class Formulas:
             for variable, anchor in zip(variables.tolist(), self.shared_anchors[leaves[first]].tolist(), strict=True)
         ]
         inputs, constants = np.array(features)[position], self._with_peaks(self.coefficients, bundles)[leaves]
-        density = Density(self.family, constants.shape[1], bundles.maximising)
+        alike: dict[tuple[Slot, ...], list[tuple[int, Floats]]] = defaultdict(list)
         for bundle, start, stop in runs(owners, TERMS_PER_TASK):
-            slots, part = inputs[start:stop].ravel().tolist(), constants[start:stop].ravel()
-            bundles.include(
-                bundle, Number.from_exp(system.flow.add(density, [system.real] * 2, slots, part, stop - start))
-            )
+            alike[tuple(inputs[start:stop].ravel().tolist())].append((bundle, constants[start:stop]))
+        height = system.flow.setting.machine.bundle_height
+        for slots, members in alike.items():
+            cut = len(members) - len(members) % height
+            for batch in [members[at : at + height] for at in range(0, cut, height)] + [[one] for one in members[cut:]]:
+                density = Density(self.family, constants.shape[1], len(batch), bundles.maximising)
+                table = np.hstack([part for _, part in batch])
+                outputs = system.flow.add(density, [system.real] * 2 * len(batch), slots, table.ravel(), len(table))
+                for position, (bundle, _) in enumerate(batch):
+                    bundles.include(bundle, Number.from_exp(outputs[2 * position :]))
 
     def _evaluate_wide(self, system: Scaled, bundles: Bundles, owners: Array, leaves: Array) -> None:
         own = np.column_stack([self.anchors, self.family.coefficients(self.p, self.anchors)])
@@ -99,23 +105,29 @@ class Features(RowOp):
 class Density(RealOp):
     """Multiplies the densities of leaves, as the exponential of a sum."""
 
+    unrolls = False
     family: type[Formula]
     width: int  # constants per leaf
+    height: int  # bundles over the same variables, which share the loading of the features
     maximising: bool
+
+    @property
+    def accumulators(self) -> int:
+        return self.height
 
     def trace(self, t: Operands) -> None:
         count = self.family.feature_count
-        outputs, inputs = t.slots(2), t.slots(t.arity * count)
-
-        def add(total: Real, term: Index) -> Real:
-            features, c = (
-                tuple(inputs.load(term * count + at) for at in range(count)),
-                t.constants.run(term * self.width),
-            )
-            if_missing = total + c[self.width - 1] if self.maximising else total
-            return (total + self.family.log_density(t.k, features, c)).unless(features[0].is_nan(), if_missing)
-
-        outputs.store(*elementary.split_exp(t.fold("sum", widen(t.real(0), t.real), add), t.real))
+        outputs, inputs = t.slots(2 * self.height), t.slots(t.arity * count)
+        sums = [t.k.variable("sum", widen(t.real(0), t.real), varying=True) for _ in range(self.height)]
+        for term in t.terms():
+            features = tuple(inputs.load(term * count + at) for at in range(count))
+            is_missing = features[0].is_nan()
+            for position, total in enumerate(sums):
+                c = t.constants.run(term * (self.width * self.height) + self.width * position)
+                density = self.family.log_density(t.k, features, c)
+                total.set(total.get() + density.unless(is_missing, c[self.width - 1] if self.maximising else 0))
+        for position, total in enumerate(sums):
+            outputs.store(*elementary.split_exp(total.get(), t.real), at=2 * position)
 
 
 @dataclass(frozen=True)
@@ -137,6 +149,6 @@ class WideDensity(Op):
             x, c = inputs.load(term, t.row), t.constants.run(term * width)
             features = self.family.features(widen(x, self.type), c[0], self.type)
             density = self.family.log_density(t.k, features, c.run(1, width - (1 + self.maximising)))
-            return (total + density).unless(x.is_nan(), total + c[width - 1] if self.maximising else total)
+            return total + density.unless(x.is_nan(), c[width - 1] if self.maximising else 0)
 
         outputs.store(*elementary.split_exp(t.fold("sum", widen(t.real(0), self.type), add), t.real))

@@ -32,7 +32,7 @@ from spncompile.lowering.scaled_ops import (
 )
 
 NEVER, MARKED, UNMARKED = range(3)  # when a mantissa is zero: never, only with an exponent near -inf, or at any time
-FUSED_FACTORS = 2  # a sum multiplies up to this many slots per term itself
+FUSED_MANTISSAS, FUSED_EXPONENTS = 3, 2  # a sum combines up to this many slots per term itself
 ADD, MULTIPLY, NORMALISE = Add(), Multiply(), Normalise()
 
 
@@ -92,10 +92,10 @@ class Scaled:
             low += factor.low
             high += factor.high
             zeros = factor.zeros if factor.zeros > zeros else zeros
-        if len(mantissas) > FUSED_FACTORS:
+        if len(mantissas) > FUSED_MANTISSAS:
             mantissas = (self._multiplied(mantissas),)
         return Number(
-            mantissas, exponents if len(exponents) <= FUSED_FACTORS else (self.added(exponents),), low, high, zeros
+            mantissas, exponents if len(exponents) <= FUSED_EXPONENTS else (self.added(exponents),), low, high, zeros
         )
 
     def sum(self, terms: Sequence[Number], weights: list[float]) -> tuple[Number, SumPlan]:

@@ -11,6 +11,8 @@ import numpy as np
 from spncompile.kernel import Constants, Index, Value, elementary
 from spncompile.lowering.dataflow import Op, Operands, RealOp, Slots
 
+PREFETCH_DISTANCE = 512  # constants; it covers the latency of main memory
+
 
 class Combine(Enum):
     """What a sum node does with its weighted children."""
@@ -156,6 +158,10 @@ class Dense(RealOp):
     combine: Combine
     height: int
 
+    @property
+    def accumulators(self) -> int:
+        return self.height
+
     def trace(self, t: Operands) -> None:
         (count,) = t.integers(1)
         outputs, inputs = t.slots(count), t.slots(t.arity)
@@ -164,6 +170,7 @@ class Dense(RealOp):
             sums = [t.k.variable("sum", t.real(0), varying=True) for _ in range(self.height)]
             for term in t.terms():
                 value = inputs.load(term)
+                strip.prefetch(term * self.height + PREFETCH_DISTANCE)
                 for row, total in enumerate(sums):
                     total.set(self.combine.step(total.get(), value, strip.value(term * self.height + row)))
             outputs.store(*(total.get() for total in sums), at=first)

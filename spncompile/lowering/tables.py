@@ -20,6 +20,8 @@ from spncompile.lowering.columns import BLOCK
 from spncompile.lowering.dataflow import Operands, RealOp, bank
 from spncompile.lowering.scaled import NEVER, UNMARKED, Number, Scaled
 
+MOST_WORD_CODES = 96  # more codes than this stay in the first-level cache only as bytes
+ROWS_PER_TASK = 8 * BLOCK
 CANDIDATES = 48  # how far to look for a variable that occurs in the same products
 
 
@@ -49,10 +51,13 @@ def evaluate(system: Scaled, bundles: Bundles, groups: list[LeafGroup], others: 
     fused = list(_fused_codings(every, [owners for owners, _ in uses], machine.table_size))
     sizes = [math.prod(every[member].states for member in members) for members in fused]
     common_span = table_span(max([size for size in sizes if size <= machine.table_size], default=0))
+    small_code = Type.U8 if len(fused) > MOST_WORD_CODES else Type.I32
     by_span: dict[int, list[Entries]] = defaultdict(list)
     for members, size in zip(fused, sizes, strict=True):
         group = [every[member] for member in members]
-        code, *possible = encode(flow, group, bundles.columns)
+        code, *possible = encode(
+            flow, group, bundles.columns, small_code if size <= machine.largest_table else Type.I32
+        )
         bundles.guards += [Number((slot,), (), 0.0, 0.0, UNMARKED) for slot in possible]
         owners, tables = _joint_tables(group, [uses[member] for member in members], bundles.maximising)
         entries = Entries(owners, np.full(len(owners), code), tables)
@@ -127,7 +132,7 @@ def _look_up(system: Scaled, bundles: Bundles, entries: Entries) -> None:
     codes, tables = entries.codes[order].tolist(), entries.tables[order]
     lows, highs, has_zeros = _ranges(tables)
     setting, span = system.flow.setting, tables.shape[1]
-    linear, logarithmic = (LookUp(span, is_log) for is_log in (False, True))
+    linear, logarithmic = (LookUp(span, system.flow.slot_types[codes[0]], is_log) for is_log in (False, True))
 
     def emit(bundle: int, start: int, stop: int) -> None:
         low, high, part = sum(lows[start:stop]), sum(highs[start:stop]), slice(start, stop)
@@ -151,12 +156,13 @@ def _look_up_rows(system: Scaled, bundles: Bundles, entries: Entries) -> Entries
     fits = (np.maximum(np.negative(lows), highs) <= system.range) & (not system.flow.setting.changeable)
     chosen: Sequence[int] = np.flatnonzero(fits).tolist()
     chosen = chosen if len(chosen) % BLOCK >= BLOCK // 4 else chosen[: len(chosen) - len(chosen) % BLOCK]
-    for start in range(0, len(chosen), BLOCK):
-        block = chosen[start : start + BLOCK]
-        rows = np.zeros((entries.tables.shape[1], BLOCK), system.real.dtype)
+    for start in range(0, len(chosen), ROWS_PER_TASK):
+        block = chosen[start : start + ROWS_PER_TASK]
+        width = len(block) + -len(block) % BLOCK
+        rows = np.zeros((entries.tables.shape[1], width), system.real.dtype)
         rows[:, : len(block)] = np.exp(entries.tables[block]).T
-        types, code = [Type.I32] + [system.real] * BLOCK, int(entries.codes[0])
-        for at, slot in zip(block, system.flow.add(LookUpRows(), types, [code], rows.ravel())[1:], strict=False):
+        types, code = [Type.I32] + [system.real] * width, [int(entries.codes[0])]
+        for at, slot in zip(block, system.flow.add(LookUpRows(), types, code, rows.ravel(), width)[1:], strict=False):
             number = Number((slot,), (), lows[at], highs[at], UNMARKED if has_zeros[at] else NEVER)
             bundles.include(entries.bundles[at], number)
     return Entries(*(np.delete(column, chosen, axis=0) for column in entries))
@@ -167,6 +173,7 @@ class LookUp(RealOp):
     """Combines one table entry per code: as a product, or as the exponential of a sum."""
 
     span: int
+    code_type: Type
     in_logs: bool
 
     def trace(self, t: Operands) -> None:
@@ -174,7 +181,7 @@ class LookUp(RealOp):
 
         def entry(term: Index) -> Value:
             start = t.constants.base + term * self.span
-            return t.k.load(t.constants.buffer, start, codes.load(term, Type.I32), self.span)
+            return t.k.load(t.constants.buffer, start, codes.load(term, self.code_type).to(Type.I32), self.span)
 
         if self.in_logs:
             outputs.store(*elementary.split_exp(t.fold("sum", t.real(-0.0), lambda s, i: s + entry(i)), t.real))
@@ -187,7 +194,11 @@ class LookUpRows(RealOp):
     """Reads the row of a table that a code chooses, one slot per column."""
 
     def trace(self, t: Operands) -> None:
-        offsets, outputs, code = t.slots(1), tuple(t.integers(BLOCK)), t.slots(1)
-        offsets.store(code.load(0, Type.I32) * BLOCK)
-        table, element = t.constants, offsets.element(0, Type.I32)
-        t.k.body.append(Transfer(True, table.buffer, table.base, element, bank(t.real), outputs))
+        offsets, outputs, code, table = t.slots(1), t.slots(t.arity), t.slots(1), t.constants
+        offsets.store(code.load(0, Type.I32) * t.arity)
+        rows = offsets.element(0, Type.I32)
+        for first in t.k.range(t.arity, step=BLOCK, name="first"):  # all the misses overlap
+            t.k.prefetch(table.buffer, table.base + first, rows)
+        for first in t.k.range(t.arity, step=BLOCK, name="first"):
+            slots = tuple(outputs.number(first + column) for column in range(BLOCK))
+            t.k.body.append(Transfer(True, table.buffer, table.base + first, rows, bank(t.real), slots))

@@ -1,8 +1,10 @@
 """What a target gives to a `Model`."""
 
+import mmap
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import cffi
@@ -13,7 +15,7 @@ from spncompile.kernel import Type
 from spncompile.lowering.dataflow import Machine
 from spncompile.program import Program
 
-ALIGNMENT = 64
+CACHE_LINE, HUGE_PAGE = 64, 2 << 20
 
 ffi = cffi.FFI()
 
@@ -58,7 +60,14 @@ def pointer(array: Array) -> Any:
 
 
 def aligned_zeros(count: int, dtype: np.dtype[Any]) -> Array:
-    """Starts on a cache line."""
-    memory = np.zeros(count * dtype.itemsize + ALIGNMENT, np.uint8)
-    start = -memory.__array_interface__["data"][0] % ALIGNMENT
-    return memory[start : start + count * dtype.itemsize].view(dtype)
+    """Starts on a cache line. A large array gets huge pages, which spare it misses in the TLB and in the cache."""
+    size = count * dtype.itemsize
+    is_large = size >= HUGE_PAGE // 16 and hasattr(mmap, "MADV_HUGEPAGE")
+    alignment = HUGE_PAGE if is_large else CACHE_LINE
+    if is_large:
+        pages = mmap.mmap(-1, size + 2 * alignment, mmap.MAP_PRIVATE)
+        with suppress(OSError):  # not every kernel has them
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    memory = np.frombuffer(pages, np.uint8) if is_large else np.zeros(size + alignment, np.uint8)
+    start = -memory.__array_interface__["data"][0] % alignment
+    return memory[start : start + size].view(dtype)

@@ -20,7 +20,7 @@ from spncompile.lowering.dataflow import Machine
 from spncompile.program import Program, Source
 from spncompile.templating import render
 
-MACHINE = Machine(table_size=32, largest_table=128, strip_height=4)
+MACHINE = Machine(table_size=32, largest_table=128, strip_height=4, bundle_height=3)
 FIRMWARE = replace(MACHINE, has_double=False)
 LARGEST_TILE = 64  # rows, on any processor
 STANDARD_HEADERS = (
@@ -97,7 +97,7 @@ class Unit:
     def workspace_bytes(self, batch: Section) -> int:
         """Enough for a batch section's workspace, which includes one for a single row."""
         single = self.sections[self.sections.index(batch) - 1]
-        counts = [(b, count * LARGEST_TILE + 16) for b, count in batch.workspace.items()] + list(
+        counts = [(b, count * LARGEST_TILE + 64) for b, count in batch.workspace.items()] + list(
             single.workspace.items()
         )
         return sum(count * buffer.type.bits // 8 + 8 for buffer, count in counts) + 16
@@ -138,7 +138,7 @@ class Unit:
         )
         self.sections.append(section)
         for program in programs:
-            function = program.function()
+            function = program.function(hints=is_batch)
             arguments = (self._argument(section, program, parameter) for parameter in function.parameters)
             tile = define(section.dialect, function, f"{function.name}_tile")
             call, query = f"{tile}({', '.join(arguments)})", program.query

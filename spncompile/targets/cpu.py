@@ -16,9 +16,9 @@ from spncompile.lowering.dataflow import Machine
 from spncompile.program import Program
 from spncompile.targets.base import Engine, aligned_zeros, building, ffi, pointer
 from spncompile.targets.cache import Entry, cached
-from spncompile.targets.processor import ENTRY, ENTRY_TYPE, FRAME_HEAD, host
+from spncompile.targets.processor import ENTRY, ENTRY_TYPE, FRAME_HEAD, Processor, host
 
-WIDE_PARTS = 4  # vectors of rows per step: enough to hide latency, and to share the reading of tables
+FEW_VECTORS = 3  # a batch of up to this many vectors of rows is run a vector at a time
 
 
 class CpuEngine(Engine):
@@ -27,9 +27,9 @@ class CpuEngine(Engine):
     def __init__(self, program: Program, stored: Type) -> None:
         super().__init__(program, stored)
         self._processor = host()
-        self._few_rows = 2 * self._processor.instructions.lanes
+        self._few_rows = FEW_VECTORS * self._processor.instructions.lanes
         self._out_stride = 0 if program.query.is_total else program.width
-        self._codes: dict[int, _Code] = {}  # by the number of parts; each gives the same bits
+        self._codes: dict[bool, _Code] = {}  # with narrow tiles and with wide ones; both give the same bits
         self._tables: list[Array] = []
 
     @classmethod
@@ -42,14 +42,14 @@ class CpuEngine(Engine):
 
     def run(self, inputs: Sequence[Array], out: Array, seed: int, first_row: int) -> None:
         first, second, rows = inputs[0], inputs[-1], len(inputs[0])
-        code = self._code(1 if rows <= self._few_rows else WIDE_PARTS)
+        code = self._code(is_wide=rows > self._few_rows)
         strides = first.strides[0] // first.itemsize, second.strides[0] // second.itemsize, self._out_stride
         thread = code.prepared(self._tables)
         thread.frame[0:5] = *strides, seed, first_row
         code.entry(thread.frame, pointer(first), pointer(second), pointer(out), rows)
 
     def row_scorer(self) -> Callable[[Array], Any]:
-        code, from_buffer, result_type = self._code(1), ffi.from_buffer, self.program.result.dtype
+        code, from_buffer, result_type = self._code(is_wide=False), ffi.from_buffer, self.program.result.dtype
         entry, local = code.entry, threading.local()
 
         def score(row: Any) -> Any:
@@ -74,26 +74,24 @@ class CpuEngine(Engine):
     def replace_constants(self, program: Program) -> None:
         self.program, self._tables = program, _aligned(list(program.schedule.tables.values()))
 
-    def _code(self, parts: int) -> _Code:
-        if parts not in self._codes:
+    def _code(self, is_wide: bool) -> _Code:
+        if is_wide not in self._codes:
             with building:
-                if parts not in self._codes:
-                    entry = cached((self.program.key, self.stored, self._processor, parts), lambda: self._build(parts))
+                if is_wide not in self._codes:
+                    key = self.program.key, self.stored, self._processor, is_wide
+                    entry = cached(key, lambda: self._build(is_wide))
                     self._tables = self._tables or _aligned([entry[name] for name in entry if name.startswith("table")])
-                    self._codes[parts] = _Code(self, entry, parts * self._processor.instructions.lanes)
-        return self._codes[parts]
+                    self._codes[is_wide] = _Code(self._processor, entry)
+        return self._codes[is_wide]
 
-    def _build(self, parts: int) -> Entry:
-        schedule = self.program.schedule
-        code = self._processor.object_code(assembly(self.program, self.stored, parts))
-        workspace = [(buffer.type.value, count) for buffer, count in schedule.workspace.items()]
+    def _build(self, is_wide: bool) -> Entry:
+        schedule, processor = self.program.schedule, self._processor
+        parts = processor.parts(schedule) if is_wide else 1
+        code = processor.object_code(processor.assembly(self.program, self.stored, parts))
+        tile = parts * processor.instructions.lanes
+        workspace = [(count * tile, buffer.type.value) for buffer, count in schedule.workspace.items()]
         tables = {f"table{at}": table for at, table in enumerate(schedule.tables.values())}
         return {"object": np.frombuffer(code, np.uint8), "workspace": np.array(json.dumps(workspace)), **tables}
-
-
-def assembly(program: Program, stored: Type, parts: int = WIDE_PARTS) -> str:
-    held = [*program.schedule.tables, *program.schedule.workspace]
-    return host().assembly(program.function(stored), program.query.inputs, held, parts)
 
 
 class _Thread:
@@ -108,12 +106,12 @@ class _Thread:
 class _Code:
     """Machine code, loaded."""
 
-    def __init__(self, engine: CpuEngine, entry: Entry, tile: int) -> None:
-        self._jit = llvm.create_mcjit_compiler(llvm.parse_assembly(""), engine._processor.target_machine())
+    def __init__(self, processor: Processor, entry: Entry) -> None:
+        self._jit = llvm.create_mcjit_compiler(llvm.parse_assembly(""), processor.target_machine())
         self._jit.add_object_file(llvm.ObjectFileRef.from_data(entry["object"].tobytes()))
         self._jit.finalize_object()
         self.entry = ffi.cast(ENTRY_TYPE, self._jit.get_function_address(ENTRY))
-        self._workspace = [(count * tile, np.dtype(type)) for type, count in json.loads(entry["workspace"].item())]
+        self._workspace = [(count, np.dtype(type)) for count, type in json.loads(entry["workspace"].item())]
         self._local = threading.local()
 
     def prepared(self, tables: list[Array]) -> _Thread:

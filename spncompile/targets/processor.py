@@ -15,6 +15,8 @@ from spncompile.emit.llvm import Emitter
 from spncompile.errors import UnsupportedError
 from spncompile.kernel import Buffer, Function, Type
 from spncompile.lowering.dataflow import Machine
+from spncompile.program import Program
+from spncompile.schedule import Schedule
 
 ENTRY = "spncompile_entry"
 ENTRY_TYPE = "void (*)(void *frame, void *first_input, void *second_input, void *out, int64_t rows)"
@@ -39,17 +41,26 @@ class Processor:
 
     def machine(self, real: Type) -> Machine:
         is_single = real is Type.F32
-        match self.instructions:
-            case Avx512():
-                return Machine(
-                    table_size=32, largest_table=128 if is_single else 64, strip_height=4 if is_single else 2
-                )
-            case Avx2() if is_single:
-                return Machine(table_size=16, largest_table=32, strip_height=3)
-        return Machine(table_size=32, largest_table=32, strip_height=4 if is_single else 2)
+        match self.instructions, is_single:
+            case Avx512(), True:
+                return Machine(table_size=32, largest_table=128, strip_height=4, bundle_height=3)
+            case Avx512(), False:
+                return Machine(table_size=32, largest_table=64, strip_height=2, bundle_height=1)
+            case Avx2(), True:
+                return Machine(table_size=16, largest_table=32, strip_height=3, bundle_height=1)
+            case Neon(), True:
+                return Machine(table_size=32, largest_table=32, strip_height=4, bundle_height=3)
+        return Machine(table_size=32, largest_table=32, strip_height=2, bundle_height=1)
 
-    def assembly(self, function: Function, inputs: tuple[str, ...], held: list[Buffer], parts: int) -> str:
-        """A module whose entry runs the function on tile after tile. `held` are the buffers after the frame's head."""
+    def parts(self, schedule: Schedule) -> int:
+        """Vectors of rows per tile. More of them hide latency and share each read of a table, but need registers."""
+        has_room = isinstance(self.instructions, Avx512) and schedule.setting.real is Type.F32
+        return 8 if has_room and not schedule.is_register_bound else 4
+
+    def assembly(self, program: Program, stored: Type, parts: int) -> str:
+        """A module whose entry runs the program on tile after tile."""
+        function, inputs = program.function(stored, hints=parts > 1), program.query.inputs
+        held = [*program.schedule.tables, *program.schedule.workspace]
         asm = Assembly()
         emitter = Emitter(asm, self.instructions, parts)
         fields = [*FRAME_HEAD, *(buffer.name for buffer in held)]
