@@ -3,9 +3,10 @@
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import count
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,69 +41,87 @@ class Batches:
 
     def __init__(self, engine: Engine, threads: int) -> None:
         self.engine, self._threads = engine, threads
-        self._dtype, self._is_total = engine.stored.dtype, engine.program.query.is_total
-        self._seconds_per_row = 1e-9 + 1e-11 * engine.program.source.circuit.edges
+        self.shortcuts = {is_single: engine.shortcut(is_single) for is_single in (False, True)}
+        program = engine.program
+        self._dtype, self._result = engine.stored.dtype, program.result.dtype
+        self._width, self._is_total = program.width, program.query.is_total
+        self._seconds_per_row = 1e-9 + 1e-11 * program.source.circuit.edges
+
+    def is_brief(self, x: Array) -> bool:
+        """Whether one call on this thread, with no conversion, is the best way to run these rows."""
+        is_short = len(x) == 1 or len(x) * self._seconds_per_row < THREADED_SECONDS
+        return is_short and len(x) > 0 and self._has_rows(x)
 
     def run(self, inputs: Sequence[Array], seed: int = 0, first_row: int = 0) -> Array:
-        program, rows = self.engine.program, len(inputs[0])
-        width, dtype = program.width, program.result.dtype
-        inputs = [x.view(np.uint8) if x.dtype == np.bool_ else x for x in inputs]
-        is_ready = [self._is_ready(x) for x in inputs]
-        out = np.zeros(width) if self._is_total else np.empty((rows, width), dtype)
-        seconds = rows * self._seconds_per_row
-        if all(is_ready) and seconds < THREADED_SECONDS and not self._is_total:
+        rows = len(inputs[0])
+        out = np.zeros(self._width) if self._is_total else np.empty((rows, self._width), self._result)
+        if all(map(self.is_brief, inputs)):
             self._timed(inputs, out, seed, first_row)
-            return out
-
-        threads = self._threads if seconds >= THREADED_SECONDS else 1
-        size = min(PIECE_SECONDS / self._seconds_per_row, rows / threads / (4 if seconds > 0.01 and threads > 1 else 1))
-        if not all(is_ready):
-            size = min(size, COPIED_BYTES / (inputs[0].shape[1] * self._dtype.itemsize))
-        piece, claims, totals = max(1, -int(-size // TILE)) * TILE, count(), threading.Lock()
-
-        def work() -> None:
-            while (start := next(claims) * piece) < rows:
-                parts = [x[start : start + piece] for x in inputs]
-                parts = [
-                    x if ready else np.array(x, self._dtype, order="C")
-                    for x, ready in zip(parts, is_ready, strict=True)
-                ]
-                part = np.zeros(width, dtype) if self._is_total else out[start : start + piece]
-                self._timed(parts, part, seed, first_row + start)
-                if self._is_total:
-                    with totals:
-                        np.add(out, part, out=out)
-
-        def stop() -> None:
-            nonlocal rows
-            rows = 0
-
-        _in_parallel(work, stop, min(threads, -(-rows // piece)))
+        elif rows:
+            self._run_pieces([x.view(np.uint8) if x.dtype == np.bool_ else x for x in inputs], out, seed, first_row)
         return out
 
+    def _run_pieces(self, inputs: list[Array], out: Array, seed: int, first_row: int) -> None:
+        rows, columns = inputs[0].shape
+        seconds = rows * self._seconds_per_row
+        threads = self._threads if seconds >= THREADED_SECONDS else 1
+        by_column = all(map(self._has_columns, inputs))
+        size = min(PIECE_SECONDS / self._seconds_per_row, rows / threads / (4 if seconds > 0.01 and threads > 1 else 1))
+        if not by_column and not all(map(self._has_rows, inputs)):
+            size = min(size, COPIED_BYTES / (columns * self._dtype.itemsize))
+        starts = range(0, rows, max(1, -int(-size // TILE)) * TILE)
+        pieces = deque(pairwise(sorted({*starts, rows - rows % TILE * by_column, rows})))
+        totals = threading.Lock()
+
+        def run_piece(start: int, stop: int) -> None:
+            parts = [x[start:stop] for x in inputs]
+            if not by_column or (stop - start) % TILE:
+                parts = [x if self._has_rows(x) else np.array(x, self._dtype, order="C") for x in parts]
+            results = np.zeros(self._width) if self._is_total else out[start:stop]
+            self._timed(parts, results, seed, first_row + start)
+            if self._is_total:
+                with totals:
+                    np.add(out, results, out=out)
+
+        _in_parallel(run_piece, pieces, min(threads, len(starts)))
+
     def _timed(self, inputs: Sequence[Array], out: Array, seed: int, first_row: int) -> None:
-        if not (rows := len(inputs[0])):
-            return
-        start = time.perf_counter()
+        start, rows = time.perf_counter(), len(inputs[0])
         self.engine.run(inputs, out, seed, first_row)
         if rows >= 2 * TILE:  # a build or a pause must not pass for the usual speed, so the estimate rises slowly
             self._seconds_per_row = min((time.perf_counter() - start) / rows, 2 * self._seconds_per_row)
 
-    def _is_ready(self, x: Array) -> bool:
-        if x.dtype != self._dtype or not x.flags.aligned:
+    def _has_rows(self, x: Array) -> bool:
+        """Whether the engine can read this table row by row, as it is."""
+        flags = x.flags
+        if x.dtype != self._dtype or not flags.aligned:
             return False
-        if x.flags.c_contiguous or not self.engine.takes_strides:
-            return x.flags.c_contiguous
+        if flags.c_contiguous or not self.engine.takes_strides:
+            return flags.c_contiguous
         return (x.shape[1] == 1 or x.strides[1] == x.itemsize) and abs(x.strides[0]) < LONGEST_STRIDE
 
+    def _has_columns(self, x: Array) -> bool:
+        """Whether it can read it column by column, as a data frame has it, and that is worth the code."""
+        is_readable = self.engine.takes_strides and x.dtype == self._dtype and x.flags.aligned and not self._has_rows(x)
+        return is_readable and len(x) >= 8 * TILE and x.strides[0] == x.itemsize and abs(x.strides[1]) < 1 << 31
 
-def _in_parallel(work: Callable[[], None], stop: Callable[[], None], threads: int) -> None:
+
+def _in_parallel(run: Callable[[int, int], None], pieces: deque[tuple[int, int]], threads: int) -> None:
     """The calling thread works too, so it never waits for a helper that has not started."""
+
+    def work() -> None:
+        while True:
+            try:
+                piece = pieces.popleft()
+            except IndexError:
+                return
+            run(*piece)
+
     helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
     try:
         work()
     finally:
-        stop()
+        pieces.clear()
         for helper in helpers:
             if not helper.cancel():
                 helper.result()

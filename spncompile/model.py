@@ -22,6 +22,8 @@ from spncompile.rows import Column, Moments, as_column, as_evidence, as_interval
 from spncompile.targets import engine_type
 from spncompile.targets.base import building
 
+MOST_SHORTCUTS = 4096  # types and shapes of input that are known to need no checks
+
 
 def compile(
     circuit: Any,
@@ -52,8 +54,7 @@ class Model:
         self._programs: dict[tuple[str, int | None, Type], Program] = {}
         self._batches: dict[tuple[str, int | None, Type], Batches] = {}
         self._by_dtype: dict[tuple[str, int | None, np.dtype[Any]], Batches] = {}
-        self._row_scorers: dict[np.dtype[Any], Callable[[Array], Any]] = {}
-        self._row_shape = (source.circuit.variables,)
+        self._shortcuts: dict[tuple[np.dtype[Any], tuple[int, ...]], Callable[[Array], Any] | None] = {}
 
     def __repr__(self) -> str:
         return f"<Model for {self.target} in {self.precision}: {repr(self.circuit)[10:]}"
@@ -71,16 +72,17 @@ class Model:
 
     def log_likelihood(self, x: Any) -> Any:
         """The natural log of each row's probability or density; one column per output if there are several."""
-        if type(x) is np.ndarray and x.shape == self._row_shape and x.dtype in self._row_scorers:
+        if type(x) is np.ndarray and (shortcut := self._shortcuts.get((x.dtype, x.shape))):
             try:
-                return self._row_scorers[x.dtype](x)
-            except ValueError:  # the row is not contiguous
+                return shortcut(x)
+            except ValueError:  # the array is not contiguous
                 pass
         rows, single = as_rows(self.circuit, x)
         batches = self._batches_for("log_likelihood", rows.dtype)
-        if single and len(self.circuit.outputs) == 1 and rows.dtype == batches.engine.stored.dtype:
-            self._row_scorers[rows.dtype] = batches.engine.row_scorer()
-        return _logs(batches.run([rows]), single)
+        results = batches.run([rows])
+        if results.shape[1] == 1 and len(self._shortcuts) < MOST_SHORTCUTS and batches.is_brief(rows):
+            self._shortcuts[rows.dtype, rows.shape[single:]] = batches.shortcuts[single]
+        return _logs(results, single)
 
     def log_conditional(self, x: Any, given: Column | Iterable[Column]) -> Any:
         """The log probability of the other observed columns, given these."""

@@ -27,7 +27,7 @@ def remove_zero_edges(circuit: Circuit) -> Circuit:
         for node, row in zip(nodes, weights, strict=True):
             kept = [children[position] for position in np.flatnonzero(row)]
             rewrite.new[node] = rewrite.builder.sum(rewrite.renamed(kept), row[row > 0].tolist())
-    return rewrite.finish()
+    return rewrite.finish().trimmed()[0]
 
 
 def merge_equal_nodes(circuit: Circuit) -> Circuit:
@@ -110,7 +110,7 @@ def flatten(circuit: Circuit) -> Circuit:
                 _, terms_of, weights = lone[node]
                 renamed = rewrite.renamed(terms_of)
                 alias[node] = rewrite.builder.sum(renamed, weights) if kind == SUM else rewrite.builder.product(renamed)
-    return rewrite.finish()
+    return rewrite.finish().restricted(np.setdiff1d(alias, list(opened)))
 
 
 PASSES: tuple[Callable[[Circuit], Circuit], ...] = (remove_zero_edges, merge_equal_nodes, flatten)
@@ -128,7 +128,7 @@ class _Rewrite:
         self.new = list(range(circuit.nodes))
 
     def renamed(self, nodes: list[int]) -> list[int]:
-        return [self.new[node] for node in nodes]
+        return list(map(self.new.__getitem__, nodes))
 
     def copy(self, kind: int, nodes: list[int], children: list[int]) -> None:
         if (renamed := self.renamed(children)) == children:
@@ -152,7 +152,9 @@ def _redirected(circuit: Circuit, new: list[int], leaders: dict[int, int]) -> Ci
     links, link_start = circuit.links.copy(), circuit.link_start.copy()
     links[edges] = target[links[edges]]
     link_start[list(leaders)] = link_start[list(leaders.values())]
-    return replace(circuit, links=links, link_start=link_start, outputs=target[circuit.outputs]).trimmed()[0]
+    return replace(circuit, links=links, link_start=link_start, outputs=target[circuit.outputs]).restricted(
+        np.unique(target)
+    )
 
 
 def _first_equal_leaves(circuit: Circuit) -> Array:

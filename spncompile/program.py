@@ -16,6 +16,7 @@ from spncompile.lowering import accuracy
 from spncompile.lowering.columns import OUT
 from spncompile.lowering.dataflow import CODE, FIRST_ROW, ROWS, SEED, Dataflow, Machine, Matrix, Operands, Setting
 from spncompile.lowering.queries import QUERIES
+from spncompile.memory import collector_paused
 from spncompile.passes import optimised
 from spncompile.schedule import Kernel, Schedule, schedule
 
@@ -85,13 +86,17 @@ class Program:
 
     @cached_property
     def schedule(self) -> Schedule:
-        return schedule(self.dataflow())
+        with collector_paused():
+            return schedule(self.dataflow())
 
-    def function(self, stored: Type | None = None, hints: bool = True) -> Function:
+    def function(self, stored: Type | None = None, hints: bool = True, by_column: bool = False) -> Function:
         """Runs the schedule's steps on one tile, whose inputs have the type `stored`."""
-        buffers = [Buffer(name, stored or self.row) for name in self.query.inputs]
-        buffers.append(Buffer(OUT, self.result, writable=True))
-        matrices = {buffer.name: Matrix(buffer, argument(f"{buffer.name}_stride", Type.I32)) for buffer in buffers}
+
+        def matrix(buffer: Buffer, by_column: bool = False) -> Matrix:
+            return Matrix(buffer, argument(f"{buffer.name}_stride", Type.I32), by_column)
+
+        matrices = {name: matrix(Buffer(name, stored or self.row), by_column) for name in self.query.inputs}
+        matrices[OUT] = matrix(Buffer(OUT, self.result, writable=True))
         kernels = self.schedule.kernels
 
         k = Tracer(hints)

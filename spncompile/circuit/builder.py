@@ -104,9 +104,9 @@ class Builder:
         return checked(replace(circuit, variables=variables, features=check_features(features)), locate)
 
     def rebuild(self, outputs: Sequence[int]) -> Circuit:
-        """Finishes a rewrite of the base circuit that is known to keep its distribution."""
+        """Finishes a rewrite of the base circuit that is known to keep its distribution. No node is dropped."""
         assert self._base is not None
-        circuit = self._assemble(outputs, self._base.log_partitions).trimmed()[0]
+        circuit = self._assemble(outputs, self._base.log_partitions)
         return replace(circuit, variables=self._base.variables, features=self._base.features)
 
     def _assemble(self, outputs: Sequence[int] | Array, log_scale: ArrayLike) -> Circuit:

@@ -220,9 +220,13 @@ class Circuit:
         for _, nodes, children in reversed(self.blocks):
             if not needed.isdisjoint(nodes):
                 needed.update(children)
-        if len(needed) == self.nodes:
-            return self, np.arange(self.nodes)
         kept = np.sort(np.fromiter(needed, np.int64))
+        return self.restricted(kept), kept
+
+    def restricted(self, kept: Array) -> Circuit:
+        """The circuit of these nodes, which are ascending and include all their children."""
+        if len(kept) == self.nodes:
+            return self
         renumbered = np.zeros(self.nodes, np.int32)
         renumbered[kept] = np.arange(len(kept))
         starts, first, link_range = np.unique(self.link_start[kept], return_index=True, return_inverse=True)
@@ -234,7 +238,7 @@ class Circuit:
             name: getattr(self, name)[kept] for name in ("kind", "link_count", "parameter_start", "parameter_count")
         }
         link_start = (np.cumsum(counts) - counts)[link_range]
-        return replace(self, **columns, link_start=link_start, links=links, outputs=renumbered[self.outputs]), kept
+        return replace(self, **columns, link_start=link_start, links=links, outputs=renumbered[self.outputs])
 
     def listing(self) -> str:
         """One line per node."""

@@ -246,7 +246,9 @@ class _Printer:
                 for line in self.dialect.transfer(statement, column, offsets, slots):
                     self._effect(line)
             case ir.Prefetch(_, base, rows):
-                self._effect(self.dialect.prefetch(statement, self._value(base), rows and self._named(rows.base)))
+                self._effect(
+                    self.dialect.prefetch(statement, self._value(base), self._named(rows.base) if rows else None)
+                )
             case ir.For(counter, start, stop, step, body):
                 first, end, stride = (self._named(bound) for bound in (start, stop, step))
                 i = self._names[counter] = self._fresh(counter.detail)

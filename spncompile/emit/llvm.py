@@ -110,6 +110,8 @@ class Emitter:
         pointers = self._addresses(place, holder.varying)
         if isinstance(place, ir.Local) or place.index is None:
             return [asm.load(pointer, holder.type, holder.varying * self.lanes) for pointer in pointers]
+        if place.index.op == "lane":
+            return [asm.load(pointer, holder.type, self.lanes) for pointer in self._addresses(place, True)]
         indices = [self._vector(place.index, part) for part in range(self.parts)]
         permuted = self.instructions.permute(asm, pointers[0], holder.type, place.span, indices) if place.span else None
         return permuted or [self._gather(pointers[0], holder.type, index) for index in indices]

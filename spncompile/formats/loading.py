@@ -1,13 +1,10 @@
 """From a path to a circuit: read the bytes, tell the format from them, and hand over to its reader."""
 
-import gc
 import gzip
 import io
 import os
 import re
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +26,7 @@ from spncompile.formats import (
 from spncompile.formats.deep_json import parse_json
 from spncompile.formats.draft import Features, faults_at
 from spncompile.formats.limits import check_expansion
+from spncompile.memory import collector_paused
 
 _GZIP = b"\x1f\x8b"
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|c[\w.]+\n\w+\n[pq(]|\([dl]p[0-9]+\n|[\]}]q[\0\1]")
@@ -45,7 +43,7 @@ def load(path: str | os.PathLike[str], features: Features = None) -> Circuit:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"load takes a path, not a {type(path).__name__}; spncompile.convert takes live models")
     name, features = os.fspath(path), check_features(features)
-    with faults_at(lambda: name), _collector_paused():
+    with faults_at(lambda: name), collector_paused():
         data, gzipped = _content(Path(name))
         if _PICKLE.match(data):
             raise _refusal_to_unpickle(f'pickle.load({"gzip." * gzipped}open({name!r}, "rb"))')
@@ -56,18 +54,6 @@ def load(path: str | os.PathLike[str], features: Features = None) -> Circuit:
         if spnc.START.match(data):
             return spnc.read(data, features)
         return _read_text(_decoded(data), features)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsing makes many containers and no garbage. Searching them for cycles would take 40% of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _content(path: Path) -> tuple[bytes, bool]:

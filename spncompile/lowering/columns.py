@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from spncompile.kernel import Type
+from spncompile.kernel import Type, Value
 from spncompile.kernel.ir import Transfer
-from spncompile.lowering.dataflow import ROWS, Dataflow, Op, Operands, Slot, bank
+from spncompile.lowering.dataflow import ROWS, Dataflow, Matrix, Op, Operands, Slot, Slots, bank
 
 BLOCK = 16
 OUT = "out"
@@ -56,12 +56,23 @@ class ReadColumns(Op):
     def trace(self, t: Operands) -> None:
         (last,), outputs, offsets = t.integers(1), t.slots(t.arity * self.width), t.slots(1).element(0, Type.I32)
         matrix = t.matrices[self.matrix]
+        if matrix.by_column:
+            self._read_contiguous(t, matrix, last, outputs)
+            return
         for first in t.k.range(t.arity * self.width, step=self.width, name="first"):
             column, slots = first.minimum(last), tuple(outputs.number(first + at) for at in range(self.width))
             t.k.body.append(Transfer(True, matrix.buffer, column, offsets, bank(t.row), slots))
             if self.width == BLOCK:
                 for part in range(0, BLOCK, 512 // matrix.buffer.type.bits):
                     t.k.prefetch(matrix.buffer, column + part + matrix.stride * t.k.tile, offsets, is_soon=False)
+
+    def _read_contiguous(self, t: Operands, matrix: Matrix, last: Value, outputs: Slots) -> None:
+        for block in t.k.range(t.arity, name="block"):
+            for at in t.k.range(self.width):
+                start = ((block * self.width).minimum(last) + at) * matrix.stride
+                outputs.store(t.k.load(matrix.buffer, start, t.k.lane).to(t.row), at=block * self.width + at)
+                for ahead in t.k.range(t.k.tile * 2, t.k.tile, 512 // matrix.buffer.type.bits, name="ahead"):
+                    t.k.prefetch(matrix.buffer, start + ahead, is_soon=False)
 
 
 @dataclass(frozen=True)

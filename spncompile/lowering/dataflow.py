@@ -143,7 +143,8 @@ class Matrix:
     """Rows that belong to the caller."""
 
     buffer: Buffer
-    stride: Value  # in elements, from one row to the next
+    stride: Value  # in elements, from one row to the next; or from one column to the next, if those are contiguous
+    by_column: bool = False  # then every tile is whole
 
 
 CODE = Buffer("code", Type.I32)

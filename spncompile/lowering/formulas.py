@@ -72,8 +72,8 @@ class Formulas:
                 density = Density(self.family, constants.shape[1], len(batch), bundles.maximising)
                 table = np.hstack([part for _, part in batch])
                 outputs = system.flow.add(density, [system.real] * 2 * len(batch), slots, table.ravel(), len(table))
-                for position, (bundle, _) in enumerate(batch):
-                    bundles.include(bundle, Number.from_exp(outputs[2 * position :]))
+                for at, (bundle, _) in enumerate(batch):
+                    bundles.include(bundle, Number.from_exp(outputs[2 * at :]))
 
     def _evaluate_wide(self, system: Scaled, bundles: Bundles, owners: Array, leaves: Array) -> None:
         own = np.column_stack([self.anchors, self.family.coefficients(self.p, self.anchors)])

@@ -9,10 +9,9 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import cffi
 import numpy as np
@@ -23,8 +22,9 @@ from spncompile.errors import ToolchainError
 from spncompile.files import write_all
 from spncompile.kernel import Type
 from spncompile.lowering.dataflow import Machine
+from spncompile.memory import aligned_zeros
 from spncompile.program import Program
-from spncompile.targets.base import Engine, aligned_zeros, pointer
+from spncompile.targets.base import Engine, pointer
 from spncompile.targets.c_source import MACHINE, Unit, returns_value
 from spncompile.targets.cache import Entry, cached
 
@@ -76,14 +76,6 @@ class CEngine(Engine):
             out[...] = self._single(*leading, work)
         else:
             self._single(*leading, *random, pointer(out), work)
-
-    def row_scorer(self) -> Callable[[Array], Any]:
-        def score(row: Array) -> Any:
-            out = np.empty(1, self.program.result.dtype)
-            self.run([np.ascontiguousarray(row)[None]], out, 0, 0)
-            return out[0]
-
-        return score
 
     def replace_constants(self, program: Program) -> None:
         self.program = program

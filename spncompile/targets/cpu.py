@@ -13,12 +13,14 @@ import numpy as np
 from spncompile.arrays import Array
 from spncompile.kernel import Type
 from spncompile.lowering.dataflow import Machine
+from spncompile.memory import aligned_zeros
 from spncompile.program import Program
-from spncompile.targets.base import Engine, aligned_zeros, building, ffi, pointer
+from spncompile.targets.base import Engine, building, ffi, pointer
 from spncompile.targets.cache import Entry, cached
 from spncompile.targets.processor import ENTRY, ENTRY_TYPE, FRAME_HEAD, Processor, host
 
 FEW_VECTORS = 3  # a batch of up to this many vectors of rows is run a vector at a time
+NARROW, WIDE, BY_COLUMN = "narrow", "wide", "by column"  # forms of the code; all give the same bits
 
 
 class CpuEngine(Engine):
@@ -29,7 +31,7 @@ class CpuEngine(Engine):
         self._processor = host()
         self._few_rows = FEW_VECTORS * self._processor.instructions.lanes
         self._out_stride = 0 if program.query.is_total else program.width
-        self._codes: dict[bool, _Code] = {}  # with narrow tiles and with wide ones; both give the same bits
+        self._codes: dict[str, _Code] = {}
         self._tables: list[Array] = []
 
     @classmethod
@@ -41,53 +43,62 @@ class CpuEngine(Engine):
         return host().machine(precision)
 
     def run(self, inputs: Sequence[Array], out: Array, seed: int, first_row: int) -> None:
-        first, second, rows = inputs[0], inputs[-1], len(inputs[0])
-        code = self._code(is_wide=rows > self._few_rows)
-        strides = first.strides[0] // first.itemsize, second.strides[0] // second.itemsize, self._out_stride
-        thread = code.prepared(self._tables)
-        thread.frame[0:5] = *strides, seed, first_row
-        code.entry(thread.frame, pointer(first), pointer(second), pointer(out), rows)
+        first, second, rows, size = inputs[0], inputs[-1], len(inputs[0]), inputs[0].itemsize
+        by_column = first.strides[1] != size and first.shape[1] > 1
+        code = self._code(BY_COLUMN if by_column else WIDE if rows > self._few_rows else NARROW)
+        frame = code.prepared(self._tables).frame
+        frame[0:5] = (
+            first.strides[by_column] // size,
+            second.strides[by_column] // size,
+            self._out_stride,
+            seed,
+            first_row,
+        )
+        code.entry(frame, pointer(first), pointer(second), pointer(out), rows)
 
-    def row_scorer(self) -> Callable[[Array], Any]:
-        code, from_buffer, result_type = self._code(is_wide=False), ffi.from_buffer, self.program.result.dtype
-        entry, local = code.entry, threading.local()
+    def shortcut(self, is_single: bool) -> Callable[[Array], Any]:
+        dtype, from_buffer, empty, local = self.program.result.dtype, ffi.from_buffer, np.empty, threading.local()
+        strides = [self.program.source.circuit.variables] * 2 + [1]
 
-        def score(row: Any) -> Any:
-            try:
-                tables, frame, out, result, _ = local.state
-            except AttributeError:
-                tables = None
-            if tables is not self._tables:
-                thread, result = code.prepared(self._tables), np.zeros(1, result_type)
-                tables, frame, out, result, _ = local.state = (
-                    thread.tables,
-                    thread.frame,
-                    pointer(result),
-                    result,
-                    thread,
-                )
-            entry(frame, from_buffer(row), out, out, 1)  # with one row, the strides do not matter
+        def prepare(form: str) -> tuple[Any, ...]:
+            """With a frame of its own, whose strides stay set."""
+            code, result = self._code(form), empty(1, dtype)
+            thread = _Thread(self._tables, code.prepared(self._tables).workspace)
+            thread.frame[0:3] = strides
+            setattr(local, form, state := (thread.tables, code.entry, thread.frame, pointer(result), result, thread))
+            return state
+
+        def score_row(row: Any) -> Any:
+            state = getattr(local, NARROW, None)
+            _, entry, frame, out, result, _ = state if state and state[0] is self._tables else prepare(NARROW)
+            entry(frame, from_buffer(row), out, out, 1)
             return result[0]
 
-        return score
+        def score_rows(rows: Any) -> Any:
+            state = getattr(local, form := WIDE if len(rows) > self._few_rows else NARROW, None)
+            _, entry, frame, unused, _, _ = state if state and state[0] is self._tables else prepare(form)
+            results: Any = empty(len(rows), dtype)
+            entry(frame, from_buffer(rows), unused, from_buffer(results), len(rows))
+            return results
+
+        return score_row if is_single else score_rows
 
     def replace_constants(self, program: Program) -> None:
         self.program, self._tables = program, _aligned(list(program.schedule.tables.values()))
 
-    def _code(self, is_wide: bool) -> _Code:
-        if is_wide not in self._codes:
+    def _code(self, form: str) -> _Code:
+        if form not in self._codes:
             with building:
-                if is_wide not in self._codes:
-                    key = self.program.key, self.stored, self._processor, is_wide
-                    entry = cached(key, lambda: self._build(is_wide))
+                if form not in self._codes:
+                    entry = cached((self.program.key, self.stored, self._processor, form), lambda: self._build(form))
                     self._tables = self._tables or _aligned([entry[name] for name in entry if name.startswith("table")])
-                    self._codes[is_wide] = _Code(self._processor, entry)
-        return self._codes[is_wide]
+                    self._codes[form] = _Code(self._processor, entry)
+        return self._codes[form]
 
-    def _build(self, is_wide: bool) -> Entry:
+    def _build(self, form: str) -> Entry:
         schedule, processor = self.program.schedule, self._processor
-        parts = processor.parts(schedule) if is_wide else 1
-        code = processor.object_code(processor.assembly(self.program, self.stored, parts))
+        parts = 1 if form == NARROW else processor.parts(schedule)
+        code = processor.object_code(processor.assembly(self.program, self.stored, parts, form == BY_COLUMN))
         tile = parts * processor.instructions.lanes
         workspace = [(count * tile, buffer.type.value) for buffer, count in schedule.workspace.items()]
         tables = {f"table{at}": table for at, table in enumerate(schedule.tables.values())}

@@ -13,7 +13,7 @@ from spncompile.emit.assembly import Assembly, Operand, literal
 from spncompile.emit.instructions import Avx2, Avx512, Instructions, Neon
 from spncompile.emit.llvm import Emitter
 from spncompile.errors import UnsupportedError
-from spncompile.kernel import Buffer, Function, Type
+from spncompile.kernel import Buffer, Type
 from spncompile.lowering.dataflow import Machine
 from spncompile.program import Program
 from spncompile.schedule import Schedule
@@ -57,9 +57,9 @@ class Processor:
         has_room = isinstance(self.instructions, Avx512) and schedule.setting.real is Type.F32
         return 8 if has_room and not schedule.is_register_bound else 4
 
-    def assembly(self, program: Program, stored: Type, parts: int) -> str:
+    def assembly(self, program: Program, stored: Type, parts: int, by_column: bool = False) -> str:
         """A module whose entry runs the program on tile after tile."""
-        function, inputs = program.function(stored, hints=parts > 1), program.query.inputs
+        function, inputs = program.function(stored, parts > 1, by_column), program.query.inputs
         held = [*program.schedule.tables, *program.schedule.workspace]
         asm = Assembly()
         emitter = Emitter(asm, self.instructions, parts)
@@ -71,9 +71,10 @@ class Processor:
         with asm.counting(literal(0, Type.I64), rows, tile) as first:
             for name, position in [*zip(inputs, ("first", "second"), strict=False), ("out", "out")]:
                 stride = arguments[f"{name}_stride"] = frame[f"{position}_stride"]
+                step = literal(1, Type.I64) if by_column and name != "out" else stride
                 if type := types.get(name):
                     arguments[name] = Operand(
-                        asm.advance(f"%{position}", type, asm.binary("mul", first, stride)), type, 0
+                        asm.advance(f"%{position}", type, asm.binary("mul", first, step)), type, 0
                     )
             arguments["rows"] = asm.intrinsic("smin.i64", [asm.binary("sub", rows, first), tile], Type.I64)
             arguments["first_row"] = asm.binary("add", frame["first_row"], first)
