@@ -7,6 +7,6 @@ DATA_FOLDERS = {"spncompile.templates": "templates", "spncompile.runtime": "runt
 setup(
     packages=[*find_packages(include=["spncompile", "spncompile.*"]), *DATA_FOLDERS],
     package_dir=DATA_FOLDERS,
-    package_data={name: ["*"] for name in DATA_FOLDERS}
+    package_data={name: ["*", "*/*"] for name in DATA_FOLDERS}
     | {"spncompile": ["py.typed"], "spncompile.formats": ["*.capnp"]},
 )

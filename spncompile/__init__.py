@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "circuit": "Circuit Product Sum as_circuit",
-    "errors": "CircuitError Error FormatError InputError ToolchainError UnsupportedError",
+    "errors": "CircuitError DeviceError Error FormatError InputError ToolchainError UnsupportedError",
     "formats": "load save",
     "importers": "convert",
     "inspection": "inspect",

@@ -23,3 +23,7 @@ class UnsupportedError(Error, ValueError):
 
 class ToolchainError(Error, RuntimeError):
     """An external tool is missing or failed."""
+
+
+class DeviceError(Error, RuntimeError):
+    """A GPU is missing, has too little memory, or failed."""

@@ -13,14 +13,16 @@ from spncompile import support
 from spncompile.arrays import Array, Floats
 from spncompile.batches import Batches, available_cores, stored_type
 from spncompile.circuit import Circuit, as_circuit
+from spncompile.device_rows import DeviceRows
 from spncompile.entropy import entropy
 from spncompile.errors import InputError, UnsupportedError
+from spncompile.gpu_batches import GpuBatches
 from spncompile.kernel import Type
 from spncompile.lowering.queries import QUERIES
 from spncompile.program import Program, Source
 from spncompile.rows import Column, Moments, as_column, as_evidence, as_intervals, as_mask, as_rows, whole_number
 from spncompile.targets import engine_type
-from spncompile.targets.base import building
+from spncompile.targets.base import GpuEngine, building
 
 MOST_SHORTCUTS = 4096  # types and shapes of input that are known to need no checks
 
@@ -51,6 +53,8 @@ class Model:
     def __init__(self, source: Source, target: str, threads: int | None) -> None:
         self.target, self._engine_type, self._source = target, engine_type(target), source
         self.threads = None if threads is None else whole_number("threads", threads, least=1)
+        self._is_on_gpu = issubclass(self._engine_type, GpuEngine)
+        self._engine_type.check_available()
         self._programs: dict[tuple[str, int | None, Type], Program] = {}
         self._batches: dict[tuple[str, int | None, Type], Batches] = {}
         self._by_dtype: dict[tuple[str, int | None, np.dtype[Any]], Batches] = {}
@@ -77,7 +81,7 @@ class Model:
                 return shortcut(x)
             except ValueError:  # the array is not contiguous
                 pass
-        rows, single = as_rows(self.circuit, x)
+        rows, single = as_rows(self.circuit, self._located(x))
         batches = self._batches_for("log_likelihood", rows.dtype)
         results = batches.run([rows])
         if results.shape[1] == 1 and len(self._shortcuts) < MOST_SHORTCUTS and batches.is_brief(rows):
@@ -86,13 +90,13 @@ class Model:
 
     def log_conditional(self, x: Any, given: Column | Iterable[Column]) -> Any:
         """The log probability of the other observed columns, given these."""
-        rows, single = as_rows(self.circuit, x)
+        rows, single = as_rows(self.circuit, self._located(x))
         flags = np.broadcast_to(as_mask(self.circuit, given).astype(rows.dtype), rows.shape)
         return _logs(self._run("log_conditional", [rows, flags]), single)
 
     def log_probability(self, lower: Any, upper: Any) -> Any:
         """The log probability that each variable lies in a closed interval. NaN or an infinity is an open end."""
-        lows, highs, single = as_intervals(self.circuit, lower, upper)
+        lows, highs, single = as_intervals(self.circuit, self._located(lower, "lower"), self._located(upper, "upper"))
         return _logs(self._run("log_probability", [lows, highs]), single)
 
     def mpe(self, x: Any) -> Floats:
@@ -106,7 +110,7 @@ class Model:
 
         Rows are numbered from `first_row`, so that a batch can be drawn in parts.
         """
-        rows, single = as_evidence(self.circuit, count, evidence)
+        rows, single = as_evidence(self.circuit, count, self._located(evidence, "evidence"))
         seed = secrets.randbits(63) if seed is None else whole_number("the seed", seed)
         if seed >> 64 or (first_row := whole_number("first_row", first_row)) >> 62:
             raise InputError("the seed must be below 2**64, and first_row below 2**62")
@@ -115,7 +119,7 @@ class Model:
 
     def posteriors(self, x: Any) -> dict[int, Array]:
         """For each variable with finitely many values, the probability of each, in the order of `categories`."""
-        rows, single = as_rows(self.circuit, x)
+        rows, single = as_rows(self.circuit, self._located(x))
         batches = self._batches_for("posteriors", rows.dtype)
         values, table = batches.engine.program.values, batches.run([rows])[0 if single else ...]
         bounds = pairwise(accumulate(map(len, values.values()), initial=0))
@@ -127,7 +131,8 @@ class Model:
 
     def moments(self, x: Any) -> Moments:
         """The mean and the variance of every variable, given the observed ones."""
-        return Moments(*np.split(self._per_row("moments", x), 2, axis=-1))
+        both, variables = self._per_row("moments", x), self.circuit.variables
+        return Moments(both[..., :variables], both[..., variables:])
 
     def predict_proba(self, x: Any, label: Column | None = None) -> Array:
         """Class probabilities: of the values of column `label`, whose content is ignored, or of the outputs."""
@@ -135,7 +140,7 @@ class Model:
 
     def flows(self, x: Any) -> Floats:
         """The expected number of rows that use each weighted edge, in the order of `circuit.sum_edges()`."""
-        totals = self._run("flows", [as_rows(self.circuit, x)[0]])
+        totals = self._run("flows", [as_rows(self.circuit, self._located(x))[0]])
         return np.full_like(totals, np.nan) if np.isnan(totals).any() else totals
 
     def entropy(self) -> float:
@@ -156,12 +161,17 @@ class Model:
                 batches.engine.replace_constants(programs[query, label, batches.engine.program.row])
             self._source, self._programs = source, programs
 
+    def _located(self, x: Any, name: str = "x") -> Any:
+        """Rows in a GPU's memory stay there, if the target can read them."""
+        on_device = DeviceRows.of(x, name) if self._is_on_gpu else None
+        return x if on_device is None else on_device
+
     def _per_row(self, query: str, x: Any, label: int | None = None) -> Array:
-        rows, single = as_rows(self.circuit, x)
+        rows, single = as_rows(self.circuit, self._located(x))
         return self._run(query, [rows], label)[0 if single else ...]
 
     def _run(self, query: str, inputs: Sequence[Array], label: int | None = None) -> Array:
-        return self._batches_for(query, np.result_type(*inputs), label).run(inputs)
+        return self._batches_for(query, np.result_type(*(x.dtype for x in inputs)), label).run(inputs)
 
     def _batches_for(self, query: str, dtype: np.dtype[Any], label: int | None = None) -> Batches:
         if (query, label, dtype) not in self._by_dtype:
@@ -178,8 +188,9 @@ class Model:
         if (query, label, row) not in self._programs:
             self._programs[query, label, row] = Program(self._source, query, row, engine.machine(precision), label)
         if (query, label, stored) not in self._batches:
+            feeder = GpuBatches if self._is_on_gpu else Batches
             built = engine(self._programs[query, label, row], stored)
-            self._batches[query, label, stored] = Batches(built, self.threads or available_cores())
+            self._batches[query, label, stored] = feeder(built, self.threads or available_cores())
         return self._batches[query, label, stored]
 
 

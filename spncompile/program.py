@@ -12,6 +12,7 @@ from spncompile.circuit import Circuit, as_circuit
 from spncompile.errors import InputError, UnsupportedError
 from spncompile.kernel import Buffer, Function, Tracer, Type, Value
 from spncompile.kernel.ir import argument, uses
+from spncompile.kernel.tracer import Variable
 from spncompile.lowering import accuracy
 from spncompile.lowering.columns import OUT
 from spncompile.lowering.dataflow import CODE, FIRST_ROW, ROWS, SEED, Dataflow, Machine, Matrix, Operands, Setting
@@ -62,6 +63,8 @@ class Program:
         self.values: dict[int, Floats] = self.query.wanted_values(source.circuit, label)
         self.width = self.query.width(source.circuit, self.values)
         self.result = self.row if self.query.gives_values or self.query.is_total else source.options.precision
+        if self.query.is_total and machine.team > 1:  # every tile adds to it, with no subtotals
+            self.result = Type.F64
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -91,27 +94,39 @@ class Program:
 
     def function(self, stored: Type | None = None, hints: bool = True, by_column: bool = False) -> Function:
         """Runs the schedule's steps on one tile, whose inputs have the type `stored`."""
+        k, matrices = Tracer(hints), self._matrices(stored, by_column)
+        cursor = k.variable("cursor", Type.I32(1))
+        for _ in k.range(k.load(CODE, 0), name="step") if self.schedule.kernels else ():
+            self._dispatch(k, cursor, matrices)
+        return Function(self.query.name, self.query.summary, self._parameters(k, matrices), k.body)
 
+    def step_function(self, stored: Type) -> Function:
+        """Runs the one step that starts at `position`, for a target that deals the steps out to workers."""
+        k, matrices, position = Tracer(hints=False), self._matrices(stored), argument("position", Type.I32)
+        self._dispatch(k, cursor := k.variable("cursor", position), matrices)
+        summary, parameters = "Runs a step on a tile, and gives the next one.", self._parameters(k, matrices)
+        return Function("run_step", summary, [position, *parameters], k.body, cursor.get())
+
+    def _matrices(self, stored: Type | None, by_column: bool = False) -> dict[str, Matrix]:
         def matrix(buffer: Buffer, by_column: bool = False) -> Matrix:
             return Matrix(buffer, argument(f"{buffer.name}_stride", Type.I32), by_column)
 
-        matrices = {name: matrix(Buffer(name, stored or self.row), by_column) for name in self.query.inputs}
-        matrices[OUT] = matrix(Buffer(OUT, self.result, writable=True))
-        kernels = self.schedule.kernels
+        inputs = {name: matrix(Buffer(name, stored or self.row), by_column) for name in self.query.inputs}
+        return inputs | {OUT: matrix(Buffer(OUT, self.result, writable=True))}
 
-        k = Tracer(hints)
-        cursor = k.variable("cursor", Type.I32(1))
-        for _ in k.range(k.load(CODE, 0), name="step") if kernels else ():
-            step = cursor.get()
-            for case in k.switch(k.load(CODE, step), len(kernels)):
-                kernel = kernels[case]
-                summary = (kernel.op.__doc__ or "").partition("\n")[0]
-                cursor.set(k.call(kernel.name, summary, partial(self._step, k, kernel, step, matrices)))
-
+    def _parameters(self, k: Tracer, matrices: dict[str, Matrix]) -> list[Buffer | Value]:
         used = uses(k.body)
         offered = [*self.schedule.tables, *self.schedule.workspace, ROWS, SEED, FIRST_ROW]
         offered += [part for matrix in matrices.values() for part in (matrix.buffer, matrix.stride)]
-        return Function(self.query.name, self.query.summary, [part for part in offered if part in used], k.body)
+        return [part for part in offered if part in used]
+
+    def _dispatch(self, k: Tracer, cursor: Variable[Value], matrices: dict[str, Matrix]) -> None:
+        """Runs the step at the cursor, and moves that on."""
+        step, kernels = cursor.get(), self.schedule.kernels
+        for case in k.switch(k.load(CODE, step), len(kernels)):
+            kernel = kernels[case]
+            summary = (kernel.op.__doc__ or "").partition("\n")[0]
+            cursor.set(k.call(kernel.name, summary, partial(self._step, k, kernel, step, matrices)))
 
     def _step(self, k: Tracer, kernel: Kernel, step: Value, matrices: dict[str, Matrix]) -> Value:
         """Runs the tasks of one step, and gives the position of the next."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import Circuit
+from spncompile.device_rows import DeviceRows
 from spncompile.errors import InputError
 
 Column = int | str  # a position, or a feature name
@@ -19,22 +20,20 @@ class Moments(NamedTuple):
 
 
 def as_rows(circuit: Circuit, x: Any, name: str = "x") -> tuple[Array, bool]:
-    """A (rows, variables) array of numbers, copied only if it must be, and whether `x` was a single 1-D row."""
+    """A (rows, variables) array of numbers, copied only if it must be, and whether `x` was a single 1-D row.
+
+    `DeviceRows` stay what they are.
+    """
     if circuit.features and hasattr(x, "columns"):
         x = _in_model_order(circuit.features, x)
-    try:
-        rows = np.ma.filled(x.astype(float), np.nan) if hasattr(x, "filled") else np.asarray(x)
-        if rows.dtype.kind == "O":
-            rows = rows.astype(float)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"{name} must be a table of numbers: {error}") from None
+    rows = x if isinstance(x, DeviceRows) else _as_array(x, name)
     if rows.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, not {rows.dtype}")
     if rows.ndim not in (1, 2):
         raise InputError(f"{name} must be one row or a table of rows, but has {rows.ndim} dimensions")
     if rows.shape[-1] != circuit.variables:
         raise InputError(f"{name} has {rows.shape[-1]} columns, but the model has {circuit.variables} variables")
-    return np.atleast_2d(rows), rows.ndim == 1
+    return (rows, False) if rows.ndim == 2 else (_repeated(rows, 1), True)
 
 
 def as_intervals(circuit: Circuit, lower: Any, upper: Any) -> tuple[Array, Array, bool]:
@@ -42,8 +41,8 @@ def as_intervals(circuit: Circuit, lower: Any, upper: Any) -> tuple[Array, Array
     (lows, one_low), (highs, one_high) = as_rows(circuit, lower, "lower"), as_rows(circuit, upper, "upper")
     if len(lows) != len(highs) and not (one_low or one_high):
         raise InputError(f"lower has {len(lows)} rows, but upper has {len(highs)}")
-    lows, highs = np.broadcast_arrays(lows, highs)
-    return lows, highs, one_low and one_high
+    count = len(highs if one_low else lows)
+    return _repeated(lows, count), _repeated(highs, count), one_low and one_high
 
 
 def as_evidence(circuit: Circuit, count: int | None, evidence: Any) -> tuple[Array, bool]:
@@ -56,7 +55,7 @@ def as_evidence(circuit: Circuit, count: int | None, evidence: Any) -> tuple[Arr
     count = whole_number("the number of samples", count)
     if len(rows) not in (1, count):
         raise InputError(f"{count} samples need one row of evidence or {count}, not {len(rows)}")
-    return np.broadcast_to(rows, (count, circuit.variables)), False
+    return _repeated(rows, count), False
 
 
 def as_column(circuit: Circuit, column: Column) -> int:
@@ -79,6 +78,20 @@ def whole_number(what: str, value: Any, least: int = 0) -> int:
     if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__") or operator.index(value) < least:
         raise InputError(f"{what} must be a whole number from {least} up, not {value!r}")
     return operator.index(value)
+
+
+def _as_array(x: Any, name: str) -> Any:
+    try:
+        rows = np.ma.filled(x.astype(float), np.nan) if hasattr(x, "filled") else np.asarray(x)
+        return rows.astype(float) if rows.dtype.kind == "O" else rows
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} must be a table of numbers: {error}") from None
+
+
+def _repeated(rows: Any, count: int) -> Any:
+    if isinstance(rows, DeviceRows):
+        return rows.repeated(count)
+    return np.atleast_2d(rows) if count == 1 else np.broadcast_to(rows, (count, rows.shape[-1]))
 
 
 def _in_model_order(features: tuple[str, ...], frame: Any) -> Any:

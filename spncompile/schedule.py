@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from spncompile import layers
 from spncompile.arrays import Array
 from spncompile.kernel import Buffer, Type
 from spncompile.kernel.pair import split
-from spncompile.lowering.dataflow import CODE, Dataflow, Op, Setting, bank, pool, scratch
+from spncompile.lowering.dataflow import CACHE_LINE, CODE, Dataflow, Op, Setting, bank, pool, scratch
 
-WINDOW = 192  # slots written between points where the depth-first order is kept; it bounds what must stay in cache
 UNROLLED_ARITIES = range(1, 5)
 UNROLLED_KERNELS = 8  # each costs compile time
-CACHE_LINE = 16  # numbers
+
+# For a team: the number of levels; where each level's list starts in this table, and where the last ends; the lists,
+# which hold the positions of steps in `code`. The steps of a level are independent, unless the team is one worker.
+LEVELS = Buffer("levels", Type.I32)
 
 
 class Kernel(NamedTuple):
@@ -42,6 +45,7 @@ class Schedule:
     workspace: dict[Buffer, int]  # elements per row
     steps: list[tuple[int, int]]  # (kernel, tasks)
     blocked_share: float  # of the work, in ops with several accumulators
+    workers: int = 1  # that share a tile. If several, the schedule is layered, and each needs scratch of its own
 
     @property
     def is_register_bound(self) -> bool:
@@ -65,17 +69,37 @@ def schedule(flow: Dataflow) -> Schedule:
     needs = [list({flow.producers[slot]: None for slot in task.inputs}) for task in flow.tasks]
     order = _depth_first(flow, needs)
     kernels, kernel_of = _choose_kernels(flow, order)
-    order = _batched(flow, order, needs, kernel_of)
-    places, workspace = _allocate(flow, order)
+    serial = _batched(flow, order, needs, kernel_of)
+    places, workspace = _allocate(flow, zip(reversed(serial)))
+    team = flow.setting.machine.team
+    if team == 1 or layers.suits_one_worker(flow, order, workspace):
+        return _tabulated(flow, kernels, kernel_of, serial, places, workspace)
 
-    pools = _Pools()
+    levels = layers.layered(flow, order, needs, kernel_of, sum(workspace.values()))
+    tasks = [[number for step in level for number in step] for level in levels]
+    places, workspace = _allocate(flow, reversed(tasks))
+    order = [number for level in tasks for number in level]
+    return _tabulated(flow, kernels, kernel_of, order, places, workspace, levels)
+
+
+def _tabulated(
+    flow: Dataflow,
+    kernels: tuple[Kernel, ...],
+    kernel_of: list[int],
+    order: list[int],
+    places: list[int],
+    workspace: dict[Buffer, int],
+    levels: Sequence[layers.Level] = (),
+) -> Schedule:
+    pools, team = _Pools(), flow.setting.machine.team
+    openers = {step[0] for level in levels for step in level}
     destinations = [pools.destination(kernel.op, flow.setting) for kernel in kernels]
     is_blocked = [kernel.op.accumulators > 1 for kernel in kernels]
     code, steps = array("i", [0]), []
     current, count_at, blocked, work = -1, 0, 0, 1
     for number in order:
         op, arity, integers, outputs, inputs, constants = flow.tasks[number]
-        if (kernel := kernel_of[number]) != current:
+        if (kernel := kernel_of[number]) != current or number in openers:
             current, count_at = kernel, len(code) + 1
             code.extend((kernel, 0))
             steps.append(count_at)
@@ -93,9 +117,11 @@ def schedule(flow: Dataflow) -> Schedule:
             workspace[buffer] = max(workspace.get(buffer, 0), size)
     code[0] = len(steps)
     tables = {CODE: np.frombuffer(code, np.int32)} | pools.tables()
-    return Schedule(
-        flow.setting, kernels, tables, workspace, [(code[at - 1], code[at]) for at in steps], blocked / work
-    )
+    if team > 1:
+        sizes = [len(level) for level in levels] or [len(steps)]
+        tables[LEVELS] = np.array([len(sizes), *np.cumsum([len(sizes) + 2, *sizes]), *np.subtract(steps, 1)], np.int32)
+    runs = [(code[at - 1], code[at]) for at in steps]
+    return Schedule(flow.setting, kernels, tables, workspace, runs, blocked / work, team if levels else 1)
 
 
 def _depth_first(flow: Dataflow, needs: list[list[int]]) -> list[int]:
@@ -144,9 +170,10 @@ def _batched(flow: Dataflow, order: list[int], needs: list[list[int]], kernel_of
     level = [0] * len(needs)
     keys = []
     floor = top = written = 0
+    window = flow.setting.machine.window
     for number in order:
         task = flow.tasks[number]
-        if written >= WINDOW:
+        if written >= window:
             floor, written = top + 1, 0
         written += len(task.outputs) or 1
         own = floor
@@ -158,24 +185,29 @@ def _batched(flow: Dataflow, order: list[int], needs: list[list[int]], kernel_of
     return np.array(order)[np.lexsort(np.array(keys).T[::-1])].tolist() if order else []
 
 
-def _allocate(flow: Dataflow, order: list[int]) -> tuple[list[int], dict[Buffer, int]]:
-    """A place for each slot in the bank of its type. The place freed last is used first, as it is still in cache."""
+def _allocate(flow: Dataflow, backwards: Iterable[Sequence[int]]) -> tuple[list[int], dict[Buffer, int]]:
+    """A place for each slot in the bank of its type. The place freed last is used first, as it is still in cache.
+
+    `backwards` has groups of tasks, the last first. A group's tasks may run at once, so none reuses another's places.
+    """
     places = [-1] * len(flow.slot_types)
     types = sorted(set(flow.slot_types), key=lambda type: type.value)
     bank_of = list(map(types.index, flow.slot_types))
     free: list[list[int]] = [[] for _ in types]
     sizes = [0] * len(types)
-    for number in reversed(order):  # backwards, a slot comes to life at its last use
-        task = flow.tasks[number]
-        for slot in (*task.inputs, *task.outputs):
-            if places[slot] < 0:
-                if spare := free[bank_of[slot]]:
-                    places[slot] = spare.pop()
-                else:
-                    places[slot] = sizes[bank_of[slot]]
-                    sizes[bank_of[slot]] += 1
-        for slot in task.outputs:
-            free[bank_of[slot]].append(places[slot])
+    for group in backwards:  # in this direction, a slot comes to life at its last use
+        for number in group:
+            task = flow.tasks[number]
+            for slot in (*task.inputs, *task.outputs):
+                if places[slot] < 0:
+                    if spare := free[bank_of[slot]]:
+                        places[slot] = spare.pop()
+                    else:
+                        places[slot] = sizes[bank_of[slot]]
+                        sizes[bank_of[slot]] += 1
+        for number in group:
+            for slot in flow.tasks[number].outputs:
+                free[bank_of[slot]].append(places[slot])
     return places, {bank(type): size for type, size in zip(types, sizes, strict=True) if size}
 
 

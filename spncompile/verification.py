@@ -17,11 +17,14 @@ from spncompile.circuit.validate import is_decomposable
 from spncompile.errors import InputError
 from spncompile.model import Model, compile
 from spncompile.rows import Column, as_column, as_rows
+from spncompile.targets.cuda.driver import has_gpu
 
 ABSOLUTE, RELATIVE = 1e-4, 1e-5
 GENERATED_ROWS = 512
 ROWS_RUN_ALONE = 32  # a single row takes another path than a batch; in C, the one that firmware uses
 STANDARD_ERRORS = 5.5
+EMULATED = "cuda-emulated"
+PLACES = {"cuda": "run on a GPU", EMULATED: "emulated on the CPU in both thread orders, not run on a GPU"}
 
 
 class Check(NamedTuple):
@@ -48,7 +51,11 @@ class Report:
     target: str
     precision: str
     checks: tuple[Check, ...]
-    rows_per_second: float  # of the likelihood, on one thread and on the checked rows
+    rows_per_second: float | None  # of the likelihood, on one thread and on the checked rows; None if emulated
+
+    @property
+    def is_emulated(self) -> bool:
+        return self.target == EMULATED
 
     @property
     def passed(self) -> bool:
@@ -58,8 +65,10 @@ class Report:
         return self.passed
 
     def __repr__(self) -> str:
-        head = f"{'passed' if self else 'FAILED'}: target {self.target}, {self.precision}, run on this machine"
-        return "\n  ".join([head, *map(str, self.checks), f"speed: {self.rows_per_second:,.0f} likelihoods per second"])
+        place = PLACES.get(self.target, "run on this machine")
+        head = f"{'passed' if self else 'FAILED'}: target {self.target}, {self.precision}, {place}"
+        speed = [] if self.rows_per_second is None else [f"speed: {self.rows_per_second:,.0f} likelihoods per second"]
+        return "\n  ".join([head, *map(str, self.checks), *speed])
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
@@ -77,7 +86,9 @@ def verify(
     """Without `x`, rows are drawn from the circuit, and some get missing values or outliers.
 
     `log_conditional` is given every other column, and `log_probability` the intervals between neighbouring rows.
+    Without a GPU, target "cuda" is emulated, and the report says so.
     """
+    target = EMULATED if target == "cuda" and not has_gpu() else target
     model = compile(circuit, target, precision, threads=1)
     for query in (queries := [queries] if isinstance(queries, str) else queries):
         support.require(model.circuit, query)
@@ -87,7 +98,7 @@ def verify(
     column = None if label is None else as_column(model.circuit, label)
     variants = _variants(rows, precision)
     checks = [max((check(model, query, v, column) for v in variants), key=lambda c: c.worst) for query in queries]
-    return Report(target, precision, tuple(checks), _speed(model, variants[-1]))
+    return Report(target, precision, tuple(checks), None if target == EMULATED else _speed(model, variants[-1]))
 
 
 def check(model: Model, query: str, x: Array, label: int | None = None) -> Check:

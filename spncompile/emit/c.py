@@ -48,7 +48,8 @@ def literal(number: Any, type: Type, name: str) -> str:
 class Dialect:
     """One row at a time, in plain C99. Collects the definitions of one section of a file."""
 
-    inline = "static inline"
+    static = "static"  # the qualifiers of a function, of a routine, and of a one-line helper
+    inline = helper = "static inline"
     tile = "1"
 
     def __init__(self, name: str, section: str = "") -> None:
@@ -93,6 +94,9 @@ class Dialect:
     def write(self, buffer: Buffer, base: str, value: str, varying: bool) -> str:
         return f"{buffer.name}[{bare(base)}] = {bare(value)};"
 
+    def accumulate(self, buffer: Buffer, base: str, value: str) -> str:
+        return f"{buffer.name}[{bare(base)}] += {bare(value)};"
+
     def transfer(self, t: ir.Transfer, base: str, offsets: str, slots: list[str]) -> list[str]:
         cells = [f"{t.matrix.name}[{base} + {t.offsets.buffer.name}[{offsets}] + {at}]" for at in range(len(slots))]
         places = [f"{t.bank.name}[{slot}]" for slot in slots]
@@ -112,7 +116,7 @@ class Dialect:
         body = body if op == "bitcast" else f"return {SCALAR_HELPERS[op]};"
         parameters = ", ".join(f"{takes} {name}" for name in "ab"[:arity])
         name = f"{SHORT[source]}_as_{SHORT[result]}" if op == "bitcast" else f"{op}_{SHORT[source]}"
-        return self.define(name, f"static inline {gives} @({parameters}) {{ {body} }}")
+        return self.define(name, f"{self.helper} {gives} @({parameters}) {{ {body} }}")
 
 
 class VectorDialect(Dialect):
@@ -187,7 +191,7 @@ def bare(text: str) -> str:
 
 def define(dialect: Dialect, function: Function, name: str | None = None) -> str:
     """Adds a function, and whatever it calls, to the dialect's definitions. Gives its name."""
-    return dialect.define(name or function.name, _Printer(dialect, function).text("static"))
+    return dialect.define(name or function.name, _Printer(dialect, function).text(dialect.static))
 
 
 class _Printer:
@@ -240,6 +244,8 @@ class _Printer:
             case ir.Store(ir.Element(buffer, base), value):
                 varying = buffer.varying or value.varying
                 self._effect(self.dialect.write(buffer, self._value(base), self._value(value, varying), varying))
+            case ir.Accumulate(ir.Element(buffer, base), value):
+                self._effect(self.dialect.accumulate(buffer, self._value(base), self._value(value)))
             case ir.Transfer():
                 column, offsets = self._named(statement.base), self._named(statement.offsets.base)
                 slots = [self._value(slot) for slot in statement.slots]

@@ -54,6 +54,9 @@ class Emitter:
                 is_varying = target.varying if isinstance(target, ir.Local) else target.buffer.varying or value.varying
                 for part, pointer in enumerate(self._addresses(target, is_varying)):
                     asm.store(pointer, self._vector(value, part) if is_varying else self._value(value))
+            case ir.Accumulate(element, value):
+                (pointer,) = self._addresses(element, False)
+                asm.store(pointer, asm.binary("fadd", asm.load(pointer, value.type), self._value(value)))
             case ir.Transfer():
                 self._transfer(statement)
             case ir.Prefetch():

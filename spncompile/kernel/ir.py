@@ -332,6 +332,14 @@ class Store:
 
 
 @dataclass(frozen=True, eq=False)
+class Accumulate:
+    """Adds a uniform value to an element, to which other tiles may be adding at the same time."""
+
+    target: Element
+    value: Value
+
+
+@dataclass(frozen=True, eq=False)
 class Transfer:
     """Copies `matrix[base + offsets[row] + j]` to `bank[slots[j]]` for every row, converting; or back.
 
@@ -395,7 +403,7 @@ class Call:
     result: Value
 
 
-Statement = Pin | Store | Transfer | Prefetch | For | While | If | Switch | Call
+Statement = Pin | Store | Accumulate | Transfer | Prefetch | For | While | If | Switch | Call
 
 
 @dataclass(frozen=True, eq=False)
@@ -424,7 +432,7 @@ def operands_of(statement: Statement) -> list[Buffer | Value]:
     match statement:
         case Pin(source=source):
             return place(source)
-        case Store(target=target, value=value):
+        case Store(target, value) | Accumulate(target, value):
             return [*place(target), value]
         case Transfer():
             return [statement.matrix, statement.base, *place(statement.offsets), statement.bank, *statement.slots]

@@ -38,6 +38,10 @@ class Tracer:
         assert value.type is buffer.type, f"{value.type} stored in {buffer}"
         self.body.append(ir.Store(Element(buffer, index(position)), value))
 
+    def accumulate(self, buffer: Buffer, position: Index, value: Value) -> None:
+        assert not value.varying
+        self.body.append(ir.Accumulate(Element(buffer, index(position)), value.to(buffer.type)))
+
     def prefetch(self, buffer: Buffer, base: Value, offsets: Element | None = None, is_soon: bool = True) -> None:
         if self.hints:
             self.body.append(ir.Prefetch(buffer, base, offsets, is_soon))

@@ -8,15 +8,23 @@ from spncompile.kernel.ir import Transfer
 from spncompile.lowering.dataflow import ROWS, Dataflow, Matrix, Op, Operands, Slot, Slots, bank
 
 BLOCK = 16
+MOST_BLOCKED_COLUMNS = 128  # a team reads longer rows a column at a time, or waiting columns would fill its chip
 OUT = "out"
 
 
 def read_columns(flow: Dataflow, matrix: str, count: int) -> list[Slot]:
     (offsets,) = flow.once(RowOffsets(matrix), [Type.I32])
-    blocks = _blocks(count)
+    has_team = flow.setting.machine.team > 1
+    blocks = _blocks(count, 1 if has_team and count > MOST_BLOCKED_COLUMNS else BLOCK)
     width, slots = blocks[0][1], [0] * count
-    types = [flow.setting.row] * (width * len(blocks))
-    outputs = flow.add(ReadColumns(matrix, width), types, [offsets], (), len(blocks), [count - width])
+    types, outputs = [flow.setting.row] * width, list[Slot]()
+    if has_team:
+        for start, _ in blocks:
+            outputs += flow.add(ReadBlock(matrix, width), types, [offsets], integers=[start])
+    else:
+        outputs += flow.add(
+            ReadColumns(matrix, width), types * len(blocks), [offsets], (), len(blocks), [count - width]
+        )
     for position, (start, _) in enumerate(blocks):
         slots[start : start + width] = outputs[position * width : (position + 1) * width]
     return slots
@@ -29,9 +37,9 @@ def write_columns(flow: Dataflow, slots: Sequence[Slot]) -> None:
         flow.add(op, [], [offsets, *slots[start : start + width]], integers=[start])
 
 
-def _blocks(count: int) -> list[tuple[int, int]]:
+def _blocks(count: int, widest: int = BLOCK) -> list[tuple[int, int]]:
     """Equal blocks, of which the last may overlap its neighbour, so that none reaches past the row."""
-    width = min(BLOCK, 1 << (count.bit_length() - 1))
+    width = min(widest, 1 << (count.bit_length() - 1))
     return [(min(start, count - width), width) for start in range(0, count, width)]
 
 
@@ -73,6 +81,18 @@ class ReadColumns(Op):
                 outputs.store(t.k.load(matrix.buffer, start, t.k.lane).to(t.row), at=block * self.width + at)
                 for ahead in t.k.range(t.k.tile * 2, t.k.tile, 512 // matrix.buffer.type.bits, name="ahead"):
                     t.k.prefetch(matrix.buffer, start + ahead, is_soon=False)
+
+
+@dataclass(frozen=True)
+class ReadBlock(Op):
+    """Copies a few columns of the input into slots."""
+
+    matrix: str
+    width: int
+
+    def trace(self, t: Operands) -> None:
+        (column,), outputs, offsets = t.integers(1), t.integers(self.width), t.slots(1).element(0, Type.I32)
+        t.k.body.append(Transfer(True, t.matrices[self.matrix].buffer, column, offsets, bank(t.row), tuple(outputs)))
 
 
 @dataclass(frozen=True)

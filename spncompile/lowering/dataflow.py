@@ -28,6 +28,8 @@ class Machine:
     strip_height: int  # sums of a dense block that are accumulated together
     bundle_height: int  # products of leaves that are accumulated together
     has_double: bool = True  # if not, float64 is avoided wherever float32 pairs will do
+    window: int = 192  # slots written between points where the depth-first order is kept; they must stay in cache
+    team: int = 1  # workers that can share the tasks of one tile; if several, long tasks are cut up for them
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,7 @@ class Matrix:
 
 
 CODE = Buffer("code", Type.I32)
+CACHE_LINE = 16  # numbers; constants that fill whole lines start on one
 ROWS = argument("rows", Type.I32)  # how many rows of the tile are real; the rest repeat the last of them
 SEED = argument("seed", Type.I64)
 FIRST_ROW = argument("first_row", Type.I64)

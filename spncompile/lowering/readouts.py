@@ -255,8 +255,7 @@ class Tally(RealOp):
         (first,), factor, flows = t.integers(1), t.slots(1).load(), t.slots(t.arity)
         out = t.matrices[OUT].buffer
         for term in t.terms():
-            total = (flows.load(term) * t.constants.value(term) * factor).total()
-            t.k.store(out, first + term, t.k.load(out, first + term) + total.to(out.type))
+            t.k.accumulate(out, first + term, (flows.load(term) * t.constants.value(term) * factor).total())
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ class Scaled:
         self.range = 96.0 if self.real is Type.F32 else 900.0
         self._one, self._zero = flow.constant(1.0), flow.constant(0.0)
         self._changeable = flow.setting.changeable
-        self._strips: dict[Hashable, Array] = {}
+        self._strips: dict[Hashable, list[Array]] = {}  # the constants of each task of a block
 
     def product(self, factors: Sequence[Number]) -> Number:
         mantissas: tuple[Slot, ...] = ()
@@ -171,10 +171,10 @@ class Scaled:
         shape, slots = self._terms(terms, scaled=True, shifted=True)
         low, high = -0.75 * self.range, 9 + math.log2(len(terms))
         if (key := (tie, Recheck)) not in self._strips:
-            self._strips[key] = np.append(2.0**low, _split_weights(weights.ravel()))
+            self._strips[key] = [np.append(2.0**low, _split_weights(weights.ravel()))]
         operands, types = [self.added((*shared, top)), *outputs, *slots], [self.real] * (2 * len(weights))
         pairs = self.flow.add(
-            Recheck(self.combine, shape), types, operands, self._strips[key], len(terms), [len(weights)]
+            Recheck(self.combine, shape), types, operands, self._strips[key][0], len(terms), [len(weights)]
         )
         return [Number((m,), (e,), low, high, MARKED) for m, e in zip(pairs[::2], pairs[1::2], strict=True)], None
 
@@ -183,14 +183,18 @@ class Scaled:
     ) -> Sequence[Slot]:
         """Of plain slots, with no concern for range."""
         rows, columns = matrix.shape
-        height = min(self.flow.setting.machine.strip_height, 1 << (rows - 1).bit_length())
+        machine = self.flow.setting.machine
+        height = min(machine.strip_height, 1 << (rows - 1).bit_length())
         padded = rows + -rows % height
+        per_task = height if machine.team > 1 else padded
         if tie is None or tie not in self._strips:
             strips = np.zeros((padded, columns), self.real.dtype)
             strips[:rows] = matrix
-            self._strips[tie] = strips.reshape(-1, height, columns).transpose(0, 2, 1).ravel()
-        op = Dense(combine, height)
-        return self.flow.add(op, [self.real] * padded, inputs, self._strips[tie], columns, [padded])[:rows]
+            self._strips[tie] = list(strips.reshape(-1, height, columns).mT.reshape(-1, per_task * columns))
+        op, outputs = Dense(combine, height), list[Slot]()
+        for part in self._strips[tie]:
+            outputs += self.flow.add(op, [self.real] * per_task, inputs, part, columns, [per_task])
+        return outputs[:rows]
 
     def normalised(self, number: Number) -> Number:
         operands = self.added(number.exponents), *number.mantissas

@@ -1,7 +1,7 @@
 """The operations of the scaled number system, in which a probability is mantissa * 4**exponent."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import reduce
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spncompile.kernel import Constants, Index, Value, elementary
-from spncompile.lowering.dataflow import Op, Operands, RealOp, Slots
+from spncompile.lowering.dataflow import CACHE_LINE, Op, Operands, RealOp, Slots
 
 PREFETCH_DISTANCE = 512  # constants; it covers the latency of main memory
 
@@ -167,6 +167,8 @@ class Dense(RealOp):
         outputs, inputs = t.slots(count), t.slots(t.arity)
         for first in t.k.range(count, step=self.height, name="first"):
             strip = t.constants.run(first * t.arity)
+            if self.height % CACHE_LINE == 0:  # this changes nothing, but shows a compiler that wide loads are aligned
+                strip = replace(strip, base=strip.base & -CACHE_LINE)
             sums = [t.k.variable("sum", t.real(0), varying=True) for _ in range(self.height)]
             for term in t.terms():
                 value = inputs.load(term)

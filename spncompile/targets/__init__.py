@@ -10,8 +10,13 @@ from spncompile.errors import UnsupportedError
 if TYPE_CHECKING:
     from spncompile.targets.base import Engine
 
-ENGINES = {"cpu": "cpu.CpuEngine", "c": "c.CEngine"}
-EXPORTERS = {"c": "c_source.files"}
+ENGINES = {
+    "cpu": "cpu.CpuEngine",
+    "c": "c.CEngine",
+    "cuda": "cuda.engine.CudaEngine",
+    "cuda-emulated": "cuda.emulated.EmulatedEngine",
+}
+EXPORTERS = {"c": "c_source.files", "cuda": "cuda.source.files"}
 
 
 def engine_type(target: str) -> "type[Engine]":
@@ -44,5 +49,5 @@ def export(
 def _choose(table: dict[str, str], target: str, verb: str) -> Any:
     if target not in table:
         raise UnsupportedError(f"cannot {verb} target {target!r}; choose from {', '.join(table)}")
-    module, name = table[target].split(".")
+    module, name = table[target].rsplit(".", 1)
     return getattr(import_module(f"{__name__}.{module}"), name)

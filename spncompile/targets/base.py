@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import cffi
 
 from spncompile.arrays import Array
+from spncompile.device_rows import DeviceRows
 from spncompile.kernel import Type
 from spncompile.lowering.dataflow import Machine
 from spncompile.program import Program
@@ -37,6 +38,10 @@ class Engine:
     def machine(cls, precision: Type) -> Machine:
         raise NotImplementedError
 
+    @classmethod
+    def check_available(cls) -> None:
+        """May say at once what this machine lacks, rather than at the first query."""
+
     def run(self, inputs: Sequence[Array], out: Array, seed: int, first_row: int) -> None:
         """`out` is contiguous. If the inputs' columns are, rather than their rows, the rows fill whole tiles."""
         raise NotImplementedError
@@ -50,6 +55,18 @@ class Engine:
 
     def replace_constants(self, program: Program) -> None:
         """Takes over the constants of a program that differs in nothing else."""
+        raise NotImplementedError
+
+
+class GpuEngine(Engine):
+    """An engine that can also read and write a GPU's memory."""
+
+    def run_on_device(self, inputs: Sequence[DeviceRows], out: DeviceRows, seed: int, first_row: int) -> None:
+        """Runs on the first input's stream, after the work that is queued on the others', and waits for the results."""
+        raise NotImplementedError
+
+    def device_array(self, like: Array, copy: bool) -> Any:
+        """An array on the GPU with that shape and type. It can be sliced, and `get` brings it to the host."""
         raise NotImplementedError
 
 

@@ -4,22 +4,15 @@ from __future__ import annotations
 
 import os
 import platform
-import shlex
-import shutil
-import subprocess
-import tempfile
 import threading
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
 import cffi
 import numpy as np
 
 from spncompile.arrays import Array
 from spncompile.emit.c import scalar_type
-from spncompile.errors import ToolchainError
-from spncompile.files import write_all
 from spncompile.kernel import Type
 from spncompile.lowering.dataflow import Machine
 from spncompile.memory import aligned_zeros
@@ -27,6 +20,7 @@ from spncompile.program import Program
 from spncompile.targets.base import Engine, pointer
 from spncompile.targets.c_source import MACHINE, Unit, returns_value
 from spncompile.targets.cache import Entry, cached
+from spncompile.targets.toolchain import build_library, find_compiler, flags, load_library, run
 
 NAME = "model"
 
@@ -51,9 +45,7 @@ class CEngine(Engine):
         single = ", ".join(inputs + random + ["void *"] * (2 - self._returns))
         ffi.cdef(f"{scalar_type(program.result) if self._returns else 'void'} {symbol}({single});")
         ffi.cdef(f"void {symbol}_batch({', '.join([*inputs, 'size_t', *random, 'void *', 'void *'])});")
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            (path := Path(folder, "model.so")).write_bytes(entry["library"].tobytes())
-            self._library = ffi.dlopen(str(path))
+        self._library = load_library(ffi, entry["library"])
         self._single, self._batch = getattr(self._library, symbol), getattr(self._library, symbol + "_batch")
 
     @classmethod
@@ -88,42 +80,24 @@ class CEngine(Engine):
         unit = self._unit()
         section = next(s for s in unit.sections if s.is_batch and s.is_optional_double == self._is_double)
         macros = [f"-D{NAME}_BATCH", *[f"-D{NAME}_DOUBLE"] * self._is_double]
-        with tempfile.TemporaryDirectory() as folder:
-            write_all(Path(folder), unit.files())
-            _run([*_compiler(), *macros, "-shared", "-fPIC", f"{NAME}.c", "-o", "model.so"], folder)
-            library = np.fromfile(Path(folder, "model.so"), np.uint8)
+        library = build_library([*_compiler(), *macros, "-fPIC", f"{NAME}.c"], unit.files())
         parameters = np.frombuffer(unit.parameter_bytes(), np.uint8)
         return {"library": library, "parameters": parameters, "workspace": np.array(unit.workspace_bytes(section))}
 
 
 def _compiler() -> tuple[str, ...]:
     """$CC or the usual one, with its flags; $CFLAGS comes last, so that it can overrule them."""
-    command = shlex.split(os.environ.get("CC", "")) or [next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")]
-    if not (path := shutil.which(command[0])):
-        raise ToolchainError(
-            f"target 'c' needs a C compiler, and {command[0]!r} was not found: install gcc or clang, or set $CC. "
-            "Target 'cpu' and exporting need none"
-        )
-    native = ["-march=native"] if platform.machine().lower() in ("x86_64", "amd64") else []
-    return (
-        str(Path(path).absolute()),
-        *command[1:],
-        "-std=c99",
-        "-O2",
-        *native,
-        *shlex.split(os.environ.get("CFLAGS", "")),
+    command = find_compiler(
+        "CC",
+        ("cc", "gcc", "clang"),
+        "target 'c' needs a C compiler, and {!r} was not found: install gcc or clang, or set $CC. "
+        "Target 'cpu' and exporting need none",
     )
+    native = ["-march=native"] if platform.machine().lower() in ("x86_64", "amd64") else []
+    return *command, "-std=c99", "-O2", *native, *flags("CFLAGS")
 
 
 @cache
 def _compiler_identity(command: tuple[str, ...]) -> tuple[object, ...]:
     """Its predefined macros give its version, and what "native" means here."""
-    return command, sorted(_run([*command, "-E", "-dM", "-x", "c", os.devnull]).splitlines())
-
-
-def _run(command: list[str], folder: str | None = None) -> str:
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
-    if done.returncode:
-        errors = [line for line in done.stderr.splitlines() if "error" in line] or done.stderr.splitlines()
-        raise ToolchainError(f"{command[0]} failed: {errors[0] if errors else f'exit status {done.returncode}'}")
-    return done.stdout
+    return command, sorted(run([*command, "-E", "-dM", "-x", "c", os.devnull]).splitlines())

@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,17 +70,11 @@ class Unit:
     """A translation unit: each query, in each section."""
 
     def __init__(self, source: Source, name: str, queries: Sequence[str], label: int | None) -> None:
-        check_name(name)
-        if not queries:
-            raise InputError("name at least one query to export")
-        if label is not None and "predict_proba" not in queries:
-            raise InputError("a label is only for the query predict_proba")
-        for query in queries:
-            support.require(source.circuit, query)
+        check_request(source, name, queries, label)
         self.source, self.name, self.queries, self.label = source, name, queries, label
         self.tables: list[Table] = []
         self.sections: list[Section] = []
-        rows = [Type.F32, Type.F64] if source.options.precision is Type.F32 else [Type.F64]
+        rows = row_types(source)
         for row in rows:
             programs = [self._program(query, row, MACHINE) for query in queries if query != "entropy"]
             self._add_section(row, False, row is not rows[0], [self._for_firmware(program) for program in programs])
@@ -104,18 +98,8 @@ class Unit:
 
     def files(self) -> dict[str, str | bytes]:
         source = self.source
-        values = {
-            "unit": self,
-            "name": self.name,
-            "circuit": source.circuit,
-            "real": source.options.precision,
-            "entropy": entropy(source.circuit) if "entropy" in self.queries else None,
-            "largest_tile": LARGEST_TILE,
-            "c_type": scalar_type,
-            "literal": lambda number, type: literal(type(number).detail, type, self.name),
-            "initialiser": self._initialiser,
-            "wrap": textwrap.wrap,
-        }
+        values = header_values(source, self.name, self.queries)
+        values |= {"unit": self, "largest_tile": LARGEST_TILE, "initialiser": self._initialiser}
         files: dict[str, str | bytes] = {f"{self.name}.{kind}": render(f"model.{kind}.j2", **values) for kind in "hc"}
         return files | ({f"{self.name}.parameters": self.parameter_bytes()} if source.options.changeable else {})
 
@@ -199,6 +183,34 @@ def files(source: Source, name: str, queries: Sequence[str], label: int | None) 
 def returns_value(program: Program) -> bool:
     """Whether the entry point for one row returns its result, rather than writing it."""
     return program.width == 1 and program.query.name.startswith("log_")
+
+
+def row_types(source: Source) -> list[Type]:
+    """Of exported entry points. Those for the second, if there is one, are compiled in by a macro."""
+    return [Type.F32, Type.F64] if source.options.precision is Type.F32 else [Type.F64]
+
+
+def check_request(source: Source, name: str, queries: Sequence[str], label: int | None) -> None:
+    check_name(name)
+    if not queries:
+        raise InputError("name at least one query to export")
+    if label is not None and "predict_proba" not in queries:
+        raise InputError("a label is only for the query predict_proba")
+    for query in queries:
+        support.require(source.circuit, query)
+
+
+def header_values(source: Source, name: str, queries: Sequence[str]) -> dict[str, Any]:
+    """What the macros of entries.j2 need."""
+    return {
+        "name": name,
+        "circuit": source.circuit,
+        "real": source.options.precision,
+        "entropy": entropy(source.circuit) if "entropy" in queries else None,
+        "c_type": scalar_type,
+        "literal": lambda number, type: literal(type(number).detail, type, name),
+        "wrap": textwrap.wrap,
+    }
 
 
 def check_name(name: str) -> None:

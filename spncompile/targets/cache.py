@@ -66,7 +66,7 @@ def _folder() -> Path | None:
 def _compiler_identity() -> str:
     """A version number alone would go stale between releases."""
     digest = hashlib.sha256(__version__.encode())
-    for path in sorted([*resources.PACKAGE.rglob("*.py"), *resources.folder("templates").glob("*.j2")]):
+    for path in sorted([*resources.PACKAGE.rglob("*.py"), *resources.folder("templates").rglob("*.j2")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 

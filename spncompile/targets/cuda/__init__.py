@@ -1,0 +1,1 @@
+"""The `cuda` target: kernels and a launcher that need only the CUDA runtime."""
