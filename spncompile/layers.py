@@ -11,7 +11,8 @@ Level = list[Step]
 
 LONE_BYTES = 640  # per row. With more, too few lone workers fit on a chip to hide each other's latency
 LONE_WORK = 20_000  # with more, a small batch waits too long for a lone worker
-LEAST_WINDOW = 128  # slots
+CHIP_BYTES = 2048  # per row. A workspace beyond this lies in device memory, where its size matters less
+CHIP_WINDOW, MEMORY_WINDOW = 128, 1024  # slots
 STEP_WORK = 96  # enough to pay for finding and dispatching a step
 
 
@@ -26,13 +27,14 @@ def suits_one_worker(flow: Dataflow, order: list[int], workspace: dict[Buffer, i
     return is_compact and sum(_work(flow.tasks[number]) for number in order) <= LONE_WORK
 
 
-def layered(flow: Dataflow, order: list[int], needs: list[list[int]], kernel_of: list[int], alive: int) -> list[Level]:
-    """`order` is depth first, and keeps `alive` slots alive at once.
+def layered(flow: Dataflow, order: list[int], needs: list[list[int]], kernel_of: list[int], row_bytes: int) -> list[Level]:
+    """`order` is depth first, and needs a workspace of `row_bytes`.
 
     Running every task as early as possible would keep all the leaves alive. So none may overtake the tasks that are
-    more than a window of slots before it in that order, which about doubles the workspace at worst.
+    more than a window of slots before it in that order.
     """
-    window = max(LEAST_WINDOW, alive // 2, 3 * max(len(flow.tasks[number].outputs) for number in order))
+    window = CHIP_WINDOW if row_bytes <= CHIP_BYTES else max(MEMORY_WINDOW, row_bytes // 4)
+    window = max(window, 3 * max(len(flow.tasks[number].outputs) for number in order))
     level_of = [0] * len(needs)
     members: dict[int, list[int]] = defaultdict(list)
     floor = oldest = written = 0

@@ -75,7 +75,7 @@ def schedule(flow: Dataflow) -> Schedule:
     if team == 1 or layers.suits_one_worker(flow, order, workspace):
         return _tabulated(flow, kernels, kernel_of, serial, places, workspace)
 
-    levels = layers.layered(flow, order, needs, kernel_of, sum(workspace.values()))
+    levels = layers.layered(flow, order, needs, kernel_of, layers.bytes_per_row(workspace))
     tasks = [[number for step in level for number in step] for level in levels]
     places, workspace = _allocate(flow, reversed(tasks))
     order = [number for level in tasks for number in level]

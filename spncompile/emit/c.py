@@ -107,6 +107,9 @@ class Dialect:
     def prefetch(self, p: ir.Prefetch, base: str, offsets: str | None) -> str:
         raise NotImplementedError
 
+    def pragma(self, loop: ir.For) -> str | None:
+        return None
+
     def routine(self, routine: ir.Routine, text: str) -> str:
         return self.define(f"{routine.name}_{SHORT[routine.result.type]}", text)
 
@@ -259,6 +262,8 @@ class _Printer:
                 first, end, stride = (self._named(bound) for bound in (start, stop, step))
                 i = self._names[counter] = self._fresh(counter.detail)
                 advance = f"{i}++" if stride == "1" else f"{i} += {stride}"
+                if pragma := self.dialect.pragma(statement):
+                    self._effect(pragma)
                 with self._braces(f"for ({scalar_type(counter.type)} {i} = {first}; {i} < {end}; {advance})"):
                     self._statements(body)
             case ir.While(condition, body):

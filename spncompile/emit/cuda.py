@@ -8,6 +8,7 @@ ROUNDED = {
     Type.F32: {"mul": "__fmul_rn", "div": "__fdiv_rn", "fma": "__fmaf_rn"},
     Type.F64: {"mul": "__dmul_rn", "div": "__ddiv_rn", "fma": "__fma_rn"},
 }
+LONGEST_UNROLLED = 200  # values in a loop's body; a strip of a dense block has fewer
 NATIVE = {("floor", Type.F32): "floorf", ("floor", Type.F64): "::floor"}
 
 
@@ -58,6 +59,13 @@ class CudaDialect(Dialect):
         operands = f"{t.matrix.name} + {base}", f"{t.offsets.buffer.name} + {offsets} * TILE", t.bank.name, "slots"
         call = _call("read_rows" if t.inward else "write_rows", *operands)
         return [f"{{ const int32_t slots[] = {{{', '.join(slots)}}};", f"  {call}; }}"]
+
+    def pragma(self, loop: ir.For) -> str | None:
+        """A short loop that only reads is unrolled, so that the loads of several turns are under way at once."""
+        only_reads = all(
+            isinstance(s, ir.Pin) or (isinstance(s, ir.Store) and isinstance(s.target, ir.Local)) for s in loop.body
+        )
+        return "#pragma unroll 4" if only_reads and len(ir.uses(loop.body)) <= LONGEST_UNROLLED else None
 
     def routine(self, routine: ir.Routine, text: str) -> str:
         type = routine.result.type

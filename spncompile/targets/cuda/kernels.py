@@ -2,6 +2,8 @@
 
 from functools import cached_property
 
+import numpy as np
+
 from spncompile.emit.c import define
 from spncompile.emit.cuda import CudaDialect
 from spncompile.kernel import Buffer, Type
@@ -15,7 +17,7 @@ MACHINE = Machine(table_size=32, largest_table=128, strip_height=16, bundle_heig
 WARP = 32
 STAGE_BYTES = WARP * 9 * 8  # shared memory in which a warp turns rows into columns
 LONE_TILE_BYTES = 10 << 10  # sixteen lone warps fit on a large multiprocessor
-TEAM_TILE_BYTES = 56 << 10  # and three teams
+TEAM_TILE_BYTES = 94 << 10  # and two teams
 LARGEST_CHIP = 228 << 10
 
 
@@ -29,6 +31,7 @@ class Kernel:
         self.function, dialect = program.step_function(stored), CudaDialect(unit)
         define(dialect, self.function)
         self.definitions = list(dialect.definitions.values())
+        self._has_double = any(b.type is Type.F64 for b in (*self.schedule.tables, *self.schedule.workspace))
         # Elements per row, the widest first, so that each buffer is aligned.
         self._workspace = {
             buffer: count * (self.warps if is_scratch(buffer) else 1)
@@ -39,11 +42,15 @@ class Kernel:
     def rows_per_thread(self) -> int:
         """A thread's rows share every load of a slot's number or of a weight, but each needs registers and slots."""
         schedule, tile_bytes = self.schedule, WARP * bytes_per_row(self._workspace)
-        has_double = any(buffer.type is Type.F64 for buffer in (*schedule.tables, *schedule.workspace))
-        if self.warps > 1:
-            return 2 if schedule.is_register_bound or 2 * tile_bytes <= TEAM_TILE_BYTES else 1
-        most = 2 if has_double or schedule.is_register_bound else 4
+        if self.warps > 1:  # two rows, unless that is what would push a sparse circuit off the chip
+            return 1 if TEAM_TILE_BYTES / 2 < tile_bytes <= TEAM_TILE_BYTES and not schedule.is_register_bound else 2
+        most = 2 if self._has_double or schedule.is_register_bound else 4
         return next((rows for rows in (most, 2) if rows * tile_bytes <= LONE_TILE_BYTES), 1)
+
+    @property
+    def least_blocks(self) -> int:
+        """That must fit in a multiprocessor's registers. Wide arithmetic would spill if it had only half of them."""
+        return 1 if self._has_double else 16 // self.warps
 
     @property
     def tile(self) -> int:
@@ -64,9 +71,10 @@ class Kernel:
 
     @property
     def spread(self) -> int:
-        """How many blocks the steps of an average level can keep busy."""
-        levels = int(self.schedule.tables[LEVELS][0])
-        return max(1, round(len(self.schedule.steps) / levels / self.warps)) if self.warps > 1 else 1
+        """How many blocks the level of an average step can keep busy."""
+        levels = self.schedule.tables[LEVELS]
+        widths = np.diff(levels[1 : levels[0] + 2]).astype(float)
+        return max(1, round(widths @ widths / widths.sum() / self.warps)) if self.warps > 1 else 1
 
     def address(self, buffer: Buffer) -> str:
         """In terms of the pointers of model.cu.j2."""
