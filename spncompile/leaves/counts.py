@@ -14,6 +14,10 @@ def _is_not_count(x: Real) -> Value:
     return (x < 0) | (x.floor() < x)
 
 
+def _ceiling(x: Value) -> Value:
+    return -(-x).floor()
+
+
 class Poisson(Formula):
     size = 1
     feature_count = 2
@@ -117,8 +121,9 @@ class Poisson(Formula):
             """Of the counts up to `last`, and beyond it."""
             return special.log_gamma_tails(k, last + 1, c.value(0)).swapped()
 
-        before, last = (-(-lower).floor()).maximum(0) - 1, upper.floor().maximum(-1)
-        return special.log_between(tails(before), tails(last)).where(before < last, -np.inf)
+        first, last = _ceiling(lower).maximum(0), upper.floor().maximum(-1)
+        first_mass = special.log_gamma_density(first + 1, c.value(0))  # far out, the two tails round to one number
+        return first_mass.maximum(special.log_between(tails(first - 1), tails(last))).where(first <= last, -np.inf)
 
 
 class Geometric(Formula):
@@ -183,9 +188,9 @@ class Geometric(Formula):
 
     @classmethod
     def log_mass(cls, k: Tracer, lower: Value, upper: Value, c: Constants) -> Value:
-        rate, skipped = c.value(0), (-(-lower).floor()).maximum(1) - 1
-        count = upper.floor() - skipped
-        return (special.log1mexp(rate * count) - (rate * skipped).where(skipped > 0, 0)).where(count > 0, -np.inf)
+        rate, first = c.value(0), _ceiling(lower).maximum(1)
+        count, skipped = upper.floor() - first + 1, (rate * (first - 1)).where(first > 1, 0)
+        return (special.log1mexp(rate * count) - skipped).where(count > 0, -np.inf)
 
     @staticmethod
     def _rate(p: Floats) -> Floats:

@@ -151,5 +151,6 @@ class Gamma(_WaitingTime):
         middle = low + width / 2
         midpoint_rule = special.log_gamma_density(alpha, middle) + elementary.log(width)
         is_narrow = width * (1 + (alpha + 1) / middle) < 1e-3
-        between = special.log_between(special.log_gamma_tails(k, alpha, low), special.log_gamma_tails(k, alpha, high))
-        return midpoint_rule.where(is_narrow, between)
+        tails = (special.log_gamma_tails(k, alpha, end) for end in (low, high))
+        least_gap = (width * (1 - alpha / low)).where(low > 2 * alpha + 2, 0)  # the hazard rate is at least this
+        return midpoint_rule.where(is_narrow, special.log_between(next(tails), next(tails), least_gap))

@@ -79,7 +79,8 @@ class PiecewiseLinear(Formula):
         low, high, left, right = cls.segments(p)
         rise, middle = right - left, (left + right) / 2
         level = abs(rise) <= 1e-6 * middle
-        integral = (xlogy(right**2, right) - xlogy(left**2, left)) / np.where(level, 1, 2 * rise) - middle / 2
+        share = 1 / np.where(level, 1, 2 * rise)
+        integral = right * share * xlogy(right, right) - left * share * xlogy(left, left) - middle / 2
         return -((high - low) * np.where(level, xlogy(middle, middle), integral)).sum(axis=1)
 
     @classmethod
