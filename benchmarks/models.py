@@ -1,6 +1,7 @@
 """Circuits of the shapes that learners produce, with random parameters. Each is the same on every call."""
 
 import itertools
+import math
 
 import numpy as np
 
@@ -53,17 +54,31 @@ def decision_diagram(variables: int, width: int, seed: int = 0) -> Circuit:
     return builder.build(below)
 
 
+def grid_tree(variables: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """A random spanning tree of an image's pixels, like a Chow-Liu tree: the pixels from its root down, and parents."""
+    from scipy.sparse import coo_array, csgraph
+
+    side = math.isqrt(variables - 1) + 1
+    links = [(p, q) for p in range(variables) for q in (p + 1, p + side) if q < variables and (q % side or q - p > 1)]
+    lengths = np.random.default_rng(seed).random(len(links)) + 1
+    tree = csgraph.minimum_spanning_tree(coo_array((lengths, np.transpose(links)), (variables, variables)).tocsr())
+    centre = csgraph.shortest_path(tree, directed=False, unweighted=True).max(axis=1).argmin()
+    order, parents = csgraph.breadth_first_order(tree, centre, directed=False)
+    return order, np.maximum(parents, -1)
+
+
 def hclt(variables: int, states: int, categories: int = 256, seed: int = 0) -> Circuit:
-    """A hidden Chow-Liu tree, on a random tree in which each variable hangs from one of the few before it."""
+    """A hidden Chow-Liu tree. As in PyJuice and cirkit, a variable without children has no sums of its own."""
     rng, builder = np.random.default_rng(seed), Builder()
-    messages: list[list[list[int]]] = [[] for _ in range(variables)]
-    for variable in reversed(range(variables)):
-        leaves = builder.leaves(Categorical, variable, _simplex(rng, states, categories))
-        units = builder.products(np.column_stack([leaves, *messages[variable]])) if messages[variable] else leaves
-        sums = builder.sums(units, _simplex(rng, states if variable else 1, states))
-        if variable:
-            messages[rng.integers(max(0, variable - 3), variable)].append(sums)
-    return builder.build(sums)
+    order, parents = grid_tree(variables, seed)
+    messages: dict[int, list[list[int]]] = {}
+    for variable in reversed(order):
+        units = builder.leaves(Categorical, variable, _simplex(rng, states, categories)).tolist()
+        if variable in messages:
+            products = builder.products(np.column_stack([units, *messages[variable]]))
+            units = builder.sums(products, _simplex(rng, states if parents[variable] >= 0 else 1, states))
+        messages.setdefault(parents[variable], []).append(units)
+    return builder.build(units)
 
 
 def quad_tree(side: int, units: int, categories: int = 256, seed: int = 0) -> Circuit:
@@ -96,6 +111,12 @@ def rat_spn(variables: int, depth: int, repetitions: int, units: int, seed: int 
 
     tops = np.concatenate([pairs(np.arange(variables), depth) for _ in range(repetitions)])
     return builder.build(builder.sums(tops, _simplex(rng, 1, len(tops))))
+
+
+def images(count: int, seed: int = 0) -> np.ndarray:
+    """Rows of 784 bytes, of which four in five are zero, as in MNIST."""
+    rng = np.random.default_rng(seed)
+    return (rng.integers(256, size=(count, 784)) * (rng.random((count, 784)) < 0.2)).astype(np.uint8)
 
 
 def _gaussians(builder: Builder, rng: np.random.Generator, scope: np.ndarray) -> int:

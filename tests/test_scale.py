@@ -32,6 +32,6 @@ def test_a_million_sparse_edges(target):
 
 @pytest.mark.slow
 def test_ten_million_dense_edges():
-    circuit = models.hclt(640, 128)
+    circuit = models.hclt(900, 128)
     assert circuit.edges > 10_000_000
     assert_matches_reference(spn.compile(circuit), spn.reference.sample(circuit, 65, seed=0))
