@@ -36,6 +36,5 @@ def test_the_tables_are_current():
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / path if path else page).read_text()
-        assert not anchor or anchor in [
-            title.lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", text, re.M)
-        ]
+        titles = re.findall(r"^#+ (.*)", text.lower().replace(".", ""), re.MULTILINE)
+        assert not anchor or anchor in [title.replace(" ", "-") for title in titles]

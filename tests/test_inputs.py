@@ -123,3 +123,17 @@ def test_bad_arguments(call, message):
 def test_a_model_pickles_as_its_circuit_and_options(case):
     model, x, expected = case
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).log_likelihood(x), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint8"])
+def test_a_table_of_results_gives_the_same_bits_as_the_circuit(dtype):
+    model, rng = spn.compile(models.hclt(7, 4, categories=3), threads=1), np.random.default_rng(0)
+    x = rng.integers(3, size=(20_000, 7)).astype(dtype)
+    x[rng.integers(len(x), size=500), rng.integers(7, size=500)] = (
+        3 if dtype == "uint8" else rng.choice([np.nan, -1, 0.5, 3, np.inf, 1e-40, -0.0], 500)
+    )
+    late_gaps = np.vstack([x[:64], np.full((5000, 7), 3 if dtype == "uint8" else np.nan, dtype)])
+    for rows in x, x, np.asfortranarray(x), late_gaps:
+        in_small_batches = np.concatenate([model.log_likelihood(part) for part in np.array_split(rows, 20)])
+        np.testing.assert_array_equal(model.log_likelihood(rows), in_small_batches)
+    assert next(iter(model._batches.values())).engine._tabulated

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import threading
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -15,11 +17,14 @@ from spncompile.kernel import Type
 from spncompile.lowering.dataflow import Machine
 from spncompile.memory import aligned_zeros
 from spncompile.program import Program
+from spncompile.tabulation import Tabulated, table_shape
 from spncompile.targets.base import Engine, building, ffi, pointer
 from spncompile.targets.cache import Entry, cached
 from spncompile.targets.processor import ENTRY, ENTRY_TYPE, FRAME_HEAD, Processor, host
 
 FEW_VECTORS = 3  # a batch of up to this many vectors of rows is run a vector at a time
+TABLE_BATCH = 4096  # rows; fewer do not repay the search for those that a table of results lacks
+MOST_INCOMPLETE = 0.2  # beyond this share of such rows, picking them out costs more than the table saves
 NARROW, WIDE, BY_COLUMN = "narrow", "wide", "by column"  # forms of the code; all give the same bits
 
 
@@ -33,6 +38,8 @@ class CpuEngine(Engine):
         self._out_stride = 0 if program.query.is_total else program.width
         self._codes: dict[str, _Code] = {}
         self._tables: list[Array] = []
+        self._tabulated: CpuEngine | None = None
+        self._complete_rows = 0
 
     @classmethod
     def stored_types(cls, needs_double: bool) -> tuple[Type, ...]:
@@ -43,6 +50,36 @@ class CpuEngine(Engine):
         return host().machine(precision)
 
     def run(self, inputs: Sequence[Array], out: Array, seed: int, first_row: int) -> None:
+        x = inputs[0]
+        if len(x) < TABLE_BATCH or not (tabulated := self._tabulated_for(x)):
+            self._evaluate(inputs, out, seed, first_row)
+            return
+        tabulated._evaluate([x], out)
+        others = np.flatnonzero(np.isnan(out))
+        if len(others) > len(x) * MOST_INCOMPLETE:
+            self._evaluate([x], out)
+        elif len(others):
+            out[others] = self._results(x[others])
+
+    def _tabulated_for(self, x: Array) -> CpuEngine | None:
+        """The engine that reads a table of results, once as many rows have come as it would take to fill one."""
+        if not self._table_shape or np.count_nonzero(np.isnan(x[:32]).any(axis=1)) > 32 * MOST_INCOMPLETE:
+            return None
+        self._complete_rows += len(x)
+        if self._tabulated is None and self._complete_rows >= math.prod(self._table_shape):
+            self._tabulated = CpuEngine(Tabulated(self.program, self._table_shape, self._results), self.stored)
+        return self._tabulated
+
+    @cached_property
+    def _table_shape(self) -> list[int] | None:
+        return table_shape(self.program)
+
+    def _results(self, x: Array) -> Array:
+        out = np.empty((len(x), 1), self.program.result.dtype)
+        self._evaluate([np.ascontiguousarray(x, self.stored.dtype)], out)
+        return out
+
+    def _evaluate(self, inputs: Sequence[Array], out: Array, seed: int = 0, first_row: int = 0) -> None:
         first, second, rows, size = inputs[0], inputs[-1], len(inputs[0]), inputs[0].itemsize
         by_column = first.strides[1] != size and first.shape[1] > 1
         code = self._code(BY_COLUMN if by_column else WIDE if rows > self._few_rows else NARROW)
@@ -75,6 +112,10 @@ class CpuEngine(Engine):
             return result[0]
 
         def score_rows(rows: Any) -> Any:
+            if len(rows) >= TABLE_BATCH:
+                from_buffer(rows)  # refuses what is not contiguous
+                self.run([rows], table := empty((len(rows), 1), dtype), 0, 0)
+                return table[:, 0]
             state = getattr(local, form := WIDE if len(rows) > self._few_rows else NARROW, None)
             _, entry, frame, unused, _, _ = state if state and state[0] is self._tables else prepare(form)
             results: Any = empty(len(rows), dtype)
