@@ -27,7 +27,9 @@ def suits_one_worker(flow: Dataflow, order: list[int], workspace: dict[Buffer, i
     return is_compact and sum(_work(flow.tasks[number]) for number in order) <= LONE_WORK
 
 
-def layered(flow: Dataflow, order: list[int], needs: list[list[int]], kernel_of: list[int], row_bytes: int) -> list[Level]:
+def layered(
+    flow: Dataflow, order: list[int], needs: list[list[int]], kernel_of: list[int], row_bytes: int
+) -> list[Level]:
     """`order` is depth first, and needs a workspace of `row_bytes`.
 
     Running every task as early as possible would keep all the leaves alive. So none may overtake the tasks that are
