@@ -29,15 +29,14 @@ class GpuBatches(Batches):
         shape = (self._width + 1,) if self._is_total else (max(rows, 1), self._width)
         like = np.zeros(shape) if self._is_total else np.broadcast_to(self._result.type(0), shape)
         out = self.engine.device_array(like, copy=self._is_total)
-        if rows:
-            self.engine.run_on_device([self._on_device(x) for x in inputs], _described(out), seed, first_row)
+        self.engine.run_on_device([self._on_device(x) for x in inputs], _described(out), seed, first_row)
         return out.get()[:-1] if self._is_total else out[:rows]
 
     def _run_pieces(self, inputs: list[Array], out: Array, seed: int, first_row: int) -> None:
         rows, columns = inputs[0].shape
         size = max(1, PIECE_BYTES // (columns * self._dtype.itemsize))
         for start in range(0, rows, size):
-            parts = [np.require(x[start : start + size], self._dtype, "CA") for x in inputs]
+            parts = [np.require(x[start : start + size], self._dtype, ["C", "A"]) for x in inputs]
             self.engine.run(parts, out if self._is_total else out[start : start + size], seed, first_row + start)
 
     def _on_device(self, x: Array | DeviceRows) -> DeviceRows:

@@ -26,7 +26,7 @@ def as_rows(circuit: Circuit, x: Any, name: str = "x") -> tuple[Array, bool]:
     """
     if circuit.features and hasattr(x, "columns"):
         x = _in_model_order(circuit.features, x)
-    rows = x if isinstance(x, DeviceRows) else _as_array(x, name)
+    rows: Any = x if isinstance(x, DeviceRows) else _as_array(x, name)
     if rows.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, not {rows.dtype}")
     if rows.ndim not in (1, 2):

@@ -18,7 +18,8 @@ from spncompile.targets.toolchain import build_library, load_library
 ffi = cffi.FFI()
 ffi.cdef("""
     int allocate(uintptr_t *, size_t); int release(uintptr_t); int transfer(uintptr_t, uintptr_t, size_t, int);
-    int copy(uintptr_t, uintptr_t, size_t); int multiply_add(size_t, int); int baseline(uintptr_t, size_t, int, uintptr_t);
+    int copy(uintptr_t, uintptr_t, size_t); int multiply_add(size_t, int);
+    int baseline(uintptr_t, size_t, int, uintptr_t);
 """)
 DEVICE, BASELINE = (Path(__file__).with_name(name).read_text() for name in ("device.cu", "baseline.cu"))
 

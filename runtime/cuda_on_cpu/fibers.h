@@ -2,6 +2,11 @@
 // a warp; `is_reversed` turns both orders round. A missing barrier gives wrong results in at least one of the two.
 #pragma once
 
+// GCC 12 can rewrite a loop's addresses as offsets from null, take that for a crash, and drop the stores after it.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("no-ivopts", "fp-contract=off")
+#endif
+
 #include <sys/mman.h>
 #include <ucontext.h>
 

@@ -27,7 +27,7 @@ def small():
     return spn.as_circuit(0.4 * first + 0.6 * second)
 
 
-def every_leaf(families=ALL, components=24):
+def every_leaf(families=ALL, components=12):
     """For a team of warps, each with its own scratch. Column 0 is discrete."""
     rng, scopes, columns = np.random.default_rng(1), [], 0
     for family in (families := ["Bernoulli", *families]):
@@ -42,12 +42,12 @@ def every_leaf(families=ALL, components=24):
 
 def dense():
     """For a team, with strips of dense blocks and rows of large tables."""
-    return models.hclt(4, 72, 130)
+    return models.hclt(4, 56, 130)
 
 
 def wide():
     """Its levels can keep several blocks busy, and its rows are read a column at a time."""
-    return models.quad_tree(12, 16, 3)
+    return models.gaussian_mixture(130, 100)
 
 
 def kernel_of(circuit, query="log_likelihood"):

@@ -56,7 +56,8 @@ def test_every_query_and_leaf_on_a_team(query, target):
 
 @pytest.mark.parametrize("query", ["log_likelihood", "mpe", "posteriors", "flows"])
 def test_dense_blocks(query, target):
-    assert_query(spn.compile(cases.dense(), target), query, generated_rows(cases.dense(), 65))
+    circuit = models.hclt(4, 72, 130)  # the last strip is half padding, and the downward sweep spreads over blocks
+    assert_query(spn.compile(circuit, target), query, generated_rows(circuit, 65))
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -75,7 +76,7 @@ def test_on_chip_in_memory_and_across_blocks(make, shared_bytes, target, monkeyp
 
 
 def test_a_million_edges_with_tables_in_a_file(target):
-    circuit = models.hclt(20, 256, 4)
+    circuit = models.hclt(26, 256, 4)
     assert circuit.edges > 1e6
     assert_likelihoods(spn.compile(circuit, target), generated_rows(circuit, 65), counts=cases.COUNTS[:-1])
 

@@ -1,5 +1,6 @@
 """What Python itself asks of a GPU: whether there is one, and arrays in its memory."""
 
+import os
 import threading
 from functools import cache
 from typing import Any
@@ -24,7 +25,7 @@ def architectures() -> list[int]:
         int cuDeviceGetAttribute(int *, int, int);
     """)
     try:
-        driver: Any = ffi.dlopen("libcuda.so.1", ffi.RTLD_NODELETE)
+        driver: Any = ffi.dlopen("libcuda.so.1", getattr(os, "RTLD_NODELETE", 0))
     except OSError:
         raise _no_gpu("NVIDIA's driver is not installed") from None
 
