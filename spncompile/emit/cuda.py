@@ -8,7 +8,7 @@ ROUNDED = {
     Type.F32: {"mul": "__fmul_rn", "div": "__fdiv_rn", "fma": "__fmaf_rn"},
     Type.F64: {"mul": "__dmul_rn", "div": "__ddiv_rn", "fma": "__fma_rn"},
 }
-LONGEST_UNROLLED = 200  # values in a loop's body; a strip of a dense block has fewer
+UNROLLING = {4: 64, 2: 200}  # turns, and the most values in a loop's body for which that many fit in registers
 NATIVE = {("floor", Type.F32): "floorf", ("floor", Type.F64): "::floor"}
 
 
@@ -65,7 +65,10 @@ class CudaDialect(Dialect):
         only_reads = all(
             isinstance(s, ir.Pin) or (isinstance(s, ir.Store) and isinstance(s.target, ir.Local)) for s in loop.body
         )
-        return "#pragma unroll 4" if only_reads and len(ir.uses(loop.body)) <= LONGEST_UNROLLED else None
+        size = len(ir.uses(loop.body))
+        return next(
+            (f"#pragma unroll {turns}" for turns, most in UNROLLING.items() if only_reads and size <= most), None
+        )
 
     def routine(self, routine: ir.Routine, text: str) -> str:
         type = routine.result.type

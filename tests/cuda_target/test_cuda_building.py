@@ -17,6 +17,8 @@ from tools import run
 
 import spncompile as spn
 from benchmarks import models
+from benchmarks.gpu.device import Device
+from spncompile.targets.cuda import driver
 from spncompile.targets.cuda.driver import has_gpu
 from spncompile.targets.cuda.emulated import emulating_compiler
 from spncompile.targets.cuda.engine import nvcc
@@ -50,7 +52,7 @@ def assert_builds_without_spills(folder, *options):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     assert set(re.findall(r"for '(sm_\d+)'", done.stderr)) == {"sm_75", "sm_80", "sm_90"}
-    assert set(re.findall(r"(\d+) bytes spill", done.stderr)) == {"0"}, done.stderr
+    assert set(re.findall(r"(\d+) bytes spill", done.stderr)) == {"0"}
 
 
 @pytest.mark.cuda
@@ -183,6 +185,13 @@ def test_under_compute_sanitizer(case, tmp_path):
     sanitizer = shutil.which("compute-sanitizer") or Path(nvcc()[0]).with_name("compute-sanitizer")
     watchers = [[sanitizer, "--error-exitcode=1", f"--tool={tool}"] for tool in ("memcheck", "racecheck", "synccheck")]
     run_harness(case, tmp_path, [*nvcc(), "-std=c++17", "-arch=native", "-lineinfo"], watchers)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("leaf", ["gaussian", "histogram"])
+def test_the_baseline_builds_with_nvcc(leaf, monkeypatch):
+    monkeypatch.setattr(driver, "architectures", lambda: [90])
+    assert callable(Device("cuda").baseline(models.learnt_tree(8, 2, leaf)))
 
 
 @pytest.mark.cuda
