@@ -198,3 +198,15 @@ def test_the_baseline_builds_with_nvcc(leaf, monkeypatch):
 def test_the_benchmark_can_be_rehearsed():
     printed = run(sys.executable, "-m", "benchmarks.gpu", "--rehearse", "--generated", cwd=Path(__file__).parents[2])
     assert "say nothing about any GPU" in printed and "| 32 states | 40 |" in printed
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("barrier", ["__syncthreads();", "__syncwarp();", "cooperative_groups::this_grid().sync();"])
+def test_the_emulation_notices_a_missing_barrier(barrier, tmp_path):
+    """Only a wide circuit waits for other blocks."""
+    remover = f"sed -i 's/{barrier}/;/' model.cu && exec \"$@\""
+    with pytest.raises(AssertionError):
+        run_harness(
+            "wide" if "grid" in barrier else "dense", tmp_path, ["sh", "-c", remover, "-", *emulating_compiler()], [[]]
+        )
+    assert (tmp_path / "harness").exists()
