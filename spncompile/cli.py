@@ -113,8 +113,8 @@ def run_command(
     import numpy as np
 
     from spncompile import support
+    from spncompile.data_files import formatted, read_rows
     from spncompile.files import replacing
-    from spncompile.tables import formatted, read_rows
 
     support.require(circuit, query)
     arguments = _query_arguments(circuit, query, data, extras, lambda path: read_rows(path, circuit, header))
@@ -141,7 +141,7 @@ def verify_command(circuit: Circuit, data: str | None, header: bool | None, labe
 
     The exit status is 1 on a mismatch.
     """
-    from spncompile.tables import read_rows
+    from spncompile.data_files import read_rows
 
     x = None if data is None else read_rows(data, circuit, header)
     report = spn.verify(circuit, x, label=_column(circuit, label), **options)

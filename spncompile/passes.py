@@ -18,7 +18,7 @@ def remove_zero_edges(circuit: Circuit) -> Circuit:
     """A dense block keeps its zeros, unless most of its weights are."""
     if all(weights.all() for _, weights in circuit.sum_groups()):
         return circuit
-    rewrite = _Rewrite(circuit)
+    rewrite = Rewrite(circuit)
     for kind, nodes, children in circuit.blocks:
         weights = circuit.weights_of(nodes) if kind == SUM else None
         if weights is None or weights.all() or (len(nodes) >= DENSE_SUMS and (weights > 0).mean() > 0.25):
@@ -32,7 +32,7 @@ def remove_zero_edges(circuit: Circuit) -> Circuit:
 
 def merge_equal_nodes(circuit: Circuit) -> Circuit:
     """Also gathers the sums that have the same children into a block, which recovers dense layers from flat files."""
-    rewrite = _Rewrite(circuit)
+    rewrite = Rewrite(circuit)
     rewrite.new = _first_equal_leaves(circuit).tolist()
     pool, starts = circuit.parameters, circuit.parameter_start.tolist()
     known: dict[tuple[int, ...], int] = {}  # by (kind, *children): a product, or the first sum of a block
@@ -61,66 +61,67 @@ def merge_equal_nodes(circuit: Circuit) -> Circuit:
     )
 
 
-def flatten(circuit: Circuit) -> Circuit:
-    """Removes one-child nodes, and opens a product under a product, or a sum under a sum, that has no other parent."""
-    parents = circuit.parent_counts.tolist()
-    pool, starts = circuit.parameters, circuit.parameter_start.tolist()
-    rewrite = _Rewrite(circuit)
-    alias = rewrite.new
-    lone: dict[int, tuple[int, list[int], list[float]]] = {}  # the nodes outside dense blocks
-    for kind, nodes, children in circuit.blocks:
-        node = nodes[0]
-        if len(nodes) == 1 or len(children) == 1:
-            for node in nodes:
-                weights = pool[starts[node] : starts[node] + len(children)].tolist() if kind == SUM else []
-                if len(children) == 1 and weights in ([], [1.0]):
-                    alias[node] = alias[children[0]]
-                    parents[alias[node]] += parents[node] - 1
-                else:
-                    lone[node] = kind, rewrite.renamed(children), weights
+def remove_lone_children(circuit: Circuit) -> Circuit:
+    """Leads edges past each node that only passes on its one child."""
+    is_lone = (circuit.kind <= PRODUCT) & (circuit.link_count == 1)
+    sums = np.flatnonzero(is_lone & (circuit.kind == SUM))
+    is_lone[sums] = circuit.parameters[circuit.parameter_start[sums]] == 1
+    if not (nodes := np.flatnonzero(is_lone).tolist()):
+        return circuit
+    new = list(range(circuit.nodes))
+    for node, child in zip(nodes, circuit.links[circuit.link_start[nodes]].tolist(), strict=True):
+        new[node] = new[child]
+    return _redirected(circuit, new, {})
 
+
+def flatten(circuit: Circuit) -> Circuit:
+    """Opens a product under a product, or a sum under a sum, that has no other parent. Dense blocks stay."""
+    kinds, parents = circuit.kind.tolist(), circuit.parent_counts.tolist()
+    single = {nodes[0]: children for _, nodes, children in circuit.blocks if len(nodes) == 1}
     opened: set[int] = set()
-    for node in reversed(lone):
-        kind, children, weights = lone[node]
-        if node in opened or not any(parents[c] == 1 and c in lone and lone[c][0] == kind for c in children):
-            continue
-        terms, pending = [], list(zip(children, weights or [1.0] * len(children), strict=True))[::-1]
+
+    def terms_of(node: int, factor: float) -> list[tuple[int, float]]:
+        weights = circuit.parameters_of(node).tolist() if kinds[node] == SUM else [1.0] * len(single[node])
+        return [(child, factor * weight) for child, weight in zip(single[node], weights, strict=True)]
+
+    def can_open(child: int, parent: int) -> bool:
+        return kinds[child] == kinds[parent] and parents[child] == 1 and child in single
+
+    def flattened(node: int) -> list[tuple[int, float]]:
+        terms, pending = [], terms_of(node, 1.0)[::-1]
         while pending:
             child, weight = pending.pop()
-            inner_kind, inner, inner_weights = lone.get(child, (None, [], []))
-            if inner_kind == kind and parents[child] == 1 and min([weight, *inner_weights]) >= SMALLEST_WEIGHT:
+            if can_open(child, node) and min(weight, *circuit.parameters_of(child), 1) >= SMALLEST_WEIGHT:
                 opened.add(child)
-                pending += zip(
-                    inner[::-1], [weight * w for w in inner_weights[::-1]] or [1.0] * len(inner), strict=True
-                )
+                pending += terms_of(child, weight)[::-1]
             else:
                 terms.append((child, weight))
-        lone[node] = kind, [child for child, _ in terms], [weight for _, weight in terms]
+        return terms
+
+    candidates = [node for node, children in reversed(single.items()) if any(can_open(c, node) for c in children)]
+    grown = {node: flattened(node) for node in candidates if node not in opened}  # from the top, so in linear time
     if not opened:
-        return circuit if alias == list(range(circuit.nodes)) else _redirected(circuit, alias, {})
-
+        return circuit
+    rewrite = Rewrite(circuit)
     for kind, nodes, children in circuit.blocks:
-        if len(nodes) > 1 and len(children) > 1:
+        if (node := nodes[0]) in grown:
+            renamed, weights = rewrite.renamed([child for child, _ in grown[node]]), [w for _, w in grown[node]]
+            rewrite.new[node] = (
+                rewrite.builder.sum(renamed, weights) if kind == SUM else rewrite.builder.product(renamed)
+            )
+        elif node not in opened:
             rewrite.copy(kind, nodes, children)
-            continue
-        for node in nodes:
-            if node not in lone:
-                alias[node] = alias[children[0]]
-            elif node not in opened:
-                _, terms_of, weights = lone[node]
-                renamed = rewrite.renamed(terms_of)
-                alias[node] = rewrite.builder.sum(renamed, weights) if kind == SUM else rewrite.builder.product(renamed)
-    return rewrite.finish().restricted(np.setdiff1d(alias, list(opened)))
+    return rewrite.finish().restricted(np.setdiff1d(rewrite.new, list(opened)))
 
 
-PASSES: tuple[Callable[[Circuit], Circuit], ...] = (remove_zero_edges, merge_equal_nodes, flatten)
+PASSES: tuple[Callable[[Circuit], Circuit], ...] = (remove_zero_edges, remove_lone_children, merge_equal_nodes, flatten)
 
 
 def optimised(circuit: Circuit) -> Circuit:
     return reduce(lambda current, rewrite: rewrite(current), PASSES, circuit)
 
 
-class _Rewrite:
+class Rewrite:
     """Builds a circuit on top of another. `new` says which node takes the place of each."""
 
     def __init__(self, circuit: Circuit) -> None:

@@ -49,7 +49,7 @@ class Source:
 
     @cached_property
     def real(self) -> Type:
-        return accuracy.working_type(self.optimised, self.options.precision)
+        return accuracy.working_type(self.optimised, self.options.precision, self.options.changeable)
 
 
 class Program:

@@ -85,6 +85,7 @@ LEAVES = {
         [np.nextafter(e, e + s) for e in (0.1, 0.3, 0.7) for s in (-1, 0, 1)],
     ),
     "closed ends": (spn.Uniform(0.1, 0.5, 0), [0.1, 0.5, np.nextafter(0.5, 1), np.nextafter(0.1, 0)]),
+    "foot of a gentle slope": (spn.PiecewiseLinear([0, 1e10, 2e10], [0, 1e-10, 0], scope=0), [1e-30, 1e-24, 1e-44, 1]),
     "foot of a slope": (spn.PiecewiseLinear([0.1, 1, 2.3], [0, 1, 0], scope=0), [0.1, 0.1 + 1e-12, 2.3 - 1e-9, 2.3, 1]),
 }
 
@@ -165,3 +166,46 @@ def test_moments_of_sharp_distant_clusters(target):
     mean, variance = spn.compile(circuit, target).moments(np.float32([[np.nan, 0], [np.nan, 1]]))
     np.testing.assert_allclose(mean[:, 0], [1e6 + 0.1234, -1e6], rtol=1e-14)
     np.testing.assert_allclose(variance[:, 0], [1e-4, 4e-4], rtol=1e-6)
+
+
+def equal_parts(count, variable):
+    return spn.Sum([1 / count] * count, [spn.Gaussian(at / count, 1, variable) for at in range(count)])
+
+
+@pytest.mark.parametrize(("sums", "terms"), [(1, 50_000), (1, 6000), (20, 1000), (200, 100), (55, 100), (1000, 10)])
+def test_equal_weights_repeat_their_rounding_errors(sums, terms):
+    model = spn.compile(spn.Product(equal_parts(terms, variable) for variable in range(sums)))
+    assert_matches_reference(model, np.float32([[np.nan] * sums, [0.5] * sums]))
+
+
+@pytest.mark.parametrize("count", [330, 2900])
+def test_equal_sums_repeat_their_rounding_errors(count):
+    def near_one(v):
+        return 0.97 * spn.Bernoulli(0.9999949687877953, v) + 0.03 * spn.Bernoulli(0.9999723781444664, v)
+
+    def unit_peak(v):
+        return 0.5 * spn.Gaussian(1, 0.3989, v) + 0.5 * spn.Gaussian(1.01, 0.3989, v)
+
+    for factor in near_one, unit_peak:
+        for passes in True, False:
+            assert_matches_reference(
+                spn.compile(spn.Product(map(factor, range(count))), passes=passes), np.ones((1, count))
+            )
+
+
+def test_a_small_mean_beside_a_huge_one():
+    circuit = 0.5 * spn.LogNormal(0, 9, 0) * spn.Indicator(0, 1) + 0.5 * spn.LogNormal(0, 1, 0) * spn.Indicator(1, 1)
+    assert spn.compile(circuit).expectation([np.nan, 1])[0] == pytest.approx(math.exp(0.5))
+
+
+def test_a_share_that_no_float_can_hold_is_refused():
+    light, heavy = (spn.Product(spn.Categorical(p, v) for v in range(400)) for p in ([1, 0], [0, 10]))
+    with pytest.raises(spn.CircuitError, match="cannot be normalised"):
+        spn.compile(light + heavy)
+
+
+@pytest.mark.parametrize("passes", [True, False])
+def test_many_indicators_of_one_variable(passes):
+    weights = rng(0).dirichlet(np.ones(30_000))
+    model = spn.compile(spn.Sum(weights, [spn.Indicator(value, 0) for value in range(30_000)]), passes=passes)
+    assert_accurate(model.log_likelihood([[0], [777], [29_999], [0.5]]), [*np.log(weights[[0, 777, -1]]), -np.inf])

@@ -170,7 +170,7 @@ def checked(circuit: Circuit, locate: Callable[[int], str] | None = None) -> Cir
         raise CircuitError(f"the circuit has {columns} variables, but only {len(circuit.features)} are named")
     if (columns := max(columns, len(circuit.features or ()))) != circuit.variables:
         circuit = circuit.widened(columns)
-    return normalised(circuit)
+    return normalised(circuit, name)
 
 
 def post_order(roots: Iterable[Key], children: Callable[[Key], Iterable[Key]]) -> Iterator[Key]:

@@ -6,12 +6,14 @@ import numpy as np
 
 from spncompile.arrays import Array, Floats, log
 from spncompile.circuit.graph import PRODUCT, Circuit
+from spncompile.circuit.validate import Namer
 from spncompile.errors import CircuitError
 
+SMALLEST_WEIGHT = 1e-316  # below this, a float has too few digits
 ROUNDING = 1e-4  # writers round their weights; within this, they are used as written
 
 
-def normalised(circuit: Circuit) -> Circuit:
+def normalised(circuit: Circuit, name: Namer) -> Circuit:
     if _is_normalised(circuit):
         return circuit
     log_mass = np.zeros(circuit.nodes)
@@ -23,7 +25,13 @@ def normalised(circuit: Circuit) -> Circuit:
         if kind == PRODUCT:
             log_mass[nodes] = log_mass[children].sum()
         else:
-            weights, log_mass[nodes] = _normalised_sums(circuit.weights_of(nodes), log_mass[children])
+            written = circuit.weights_of(nodes)
+            weights, log_mass[nodes] = _normalised_sums(written, log_mass[children])
+            if (lost := (weights < SMALLEST_WEIGHT) & (weights < written / 2) & (log_mass[children] > -np.inf)).any():
+                row, child = np.argwhere(lost)[0]
+                raise CircuitError(
+                    f"{name(nodes[row])} cannot be normalised: the share of its child {child} is too small for a float"
+                )
             pool.assign(nodes, weights)
     if np.isneginf(log_mass[circuit.outputs]).any():
         raise CircuitError("the circuit gives probability zero to everything")

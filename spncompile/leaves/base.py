@@ -27,6 +27,11 @@ class Univariate(Leaf):
         raise NotImplementedError
 
     @classmethod
+    def beside_mode(cls, p: Floats) -> Floats:
+        """A point on the side of the mode where the density does not drop at once."""
+        return cls.mode(p)
+
+    @classmethod
     def log_peak(cls, p: Floats) -> Floats:
         """The log density at the mode."""
         raise NotImplementedError
@@ -75,6 +80,11 @@ class Tabular(Univariate):
     def log_density_at(cls, p: Floats, x: Floats) -> Floats:
         """(leaves, points), for ascending points."""
         raise NotImplementedError
+
+    @classmethod
+    def log_missing(cls, p: Floats) -> Floats:
+        """What summing the variable out gives."""
+        return np.zeros(len(p))
 
 
 class Formula(Univariate):

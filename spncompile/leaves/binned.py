@@ -157,10 +157,20 @@ class Histogram(Binned):
 
     @classmethod
     def mode(cls, p: Floats) -> Floats:
+        low, high, point = cls._densest_bin(p)
+        return np.where((low <= point) & (point < high), point, low)
+
+    @classmethod
+    def beside_mode(cls, p: Floats) -> Floats:
+        low, high, _ = cls._densest_bin(p)
+        return (low + high) / 2
+
+    @classmethod
+    def _densest_bin(cls, p: Floats) -> tuple[Floats, Floats, Floats]:
+        """Its edges and its point."""
         _, breaks, densities, points = cls.parts(p)
         leaf, best = np.arange(len(p)), (densities * (np.diff(breaks) > 0)).argmax(axis=1)
-        low, high, point = breaks[leaf, best], breaks[leaf, best + 1], points[leaf, best]
-        return np.where((low <= point) & (point < high), point, low)
+        return breaks[leaf, best], breaks[leaf, best + 1], points[leaf, best]
 
     @classmethod
     def log_peak(cls, p: Floats) -> Floats:

@@ -56,6 +56,10 @@ class PiecewiseLinear(Formula):
         return np.where(drops, np.nextafter(x[leaf, best], -np.inf), x[leaf, best])
 
     @classmethod
+    def beside_mode(cls, p: Floats) -> Floats:
+        return cls.moments(p)[0]
+
+    @classmethod
     def log_peak(cls, p: Floats) -> Floats:
         return log(cls._attained(*cls.knots(p)).max(axis=1))
 
@@ -94,24 +98,27 @@ class PiecewiseLinear(Formula):
 
     @classmethod
     def coefficients(cls, p: Floats, anchor: Floats) -> Floats:
-        """Per piece, from left to right: where it starts, its lower end, the height there, and its slope.
+        """Per piece, from left to right: where it starts, its lower end, and its line in units of its steepness.
 
-        Measuring from the lower end keeps small densities accurate. The last knot is a piece of its own.
+        Measuring so keeps small densities accurate, and in range. The last knot is a piece of its own.
         """
         x, y = cls.knots(p)
         width, falls = np.diff(x), np.diff(y) < 0
-        slope = np.divide(np.diff(y), width, out=np.zeros_like(width), where=width > 0)
-        first, last, zero = x[:, :1], x[:, -1:], np.zeros((len(p), 1))
+        first, last, level = x[:, :1], x[:, -1:], np.zeros((len(p), 1))
         starts = [first, x, np.nextafter(last, np.inf)]
         feet = [first, np.where(falls, x[:, 1:], x[:, :-1]), last, last]
-        heights = [p[:, -2:-1], np.minimum(y[:, :-1], y[:, 1:]), y[:, -1:], p[:, -1:]]
-        return np.hstack([*starts, *feet, *heights, zero, slope, zero, zero])
+        heights = np.hstack([p[:, -2:-1], np.minimum(y[:, :-1], y[:, 1:]), y[:, -1:], p[:, -1:]])
+        slopes = np.hstack(
+            [level, np.divide(np.diff(y), width, out=np.zeros_like(width), where=width > 0), level, level]
+        )
+        units = np.where(slopes == 0, 1, abs(slopes))
+        return np.hstack([*starts, *feet, heights / units, np.sign(slopes), log(units)])
 
     @classmethod
     def log_density(cls, k: Tracer, features: tuple[Real, ...], c: Constants) -> Real:
-        (x,), (starts, feet, heights, slopes) = features, c.split(4)
+        (x,), (starts, feet, heights, directions, log_units) = features, c.split(5)
         piece = starts.search(x)
-        return elementary.log((x - feet[piece]).fma(slopes[piece], heights[piece]))
+        return elementary.log((x - feet[piece]).fma(directions[piece], heights[piece])) + log_units[piece]
 
     @classmethod
     def roundoff(cls, p: Floats, anchor: Floats) -> Floats:

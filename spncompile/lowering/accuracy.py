@@ -10,13 +10,15 @@ import numpy as np
 
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import SUM, Circuit
+from spncompile.circuit.graph import FIRST_LEAF
 from spncompile.kernel import Type
 from spncompile.leaves.binned import Binned
+from spncompile.lowering.dataflow import Setting
 
 BUDGET = 1200
 COST_PER_POSITIVE_NAT = 12  # of a running total over one task's terms
 CREDIT_PER_NEGATIVE_NAT = 40  # a quarter of the relative allowance that a leaf with a low peak brings
-MOST_ROUNDED_FACTORS = 3000  # each may be off by up to a rounding, typically a quarter of one, and all alike if tied
+ROUNDINGS_PER_SUM = 3  # of a weight, of its product, and of the leaves under it
 
 
 def leaf_costs(log_peak: Floats, roundoff: Floats | float) -> Floats:
@@ -29,7 +31,7 @@ def over_budget(circuit: Circuit, costs: Floats) -> Array:
     costs = np.minimum(costs, 2 * BUDGET)
     if costs.sum() <= BUDGET:
         return np.zeros(circuit.nodes, bool)
-    below = _costliest_subtrees(circuit, costs.tolist(), 0)
+    below = _costliest_subtrees(circuit, costs)
     through = [0.0] * circuit.nodes
     for output in circuit.outputs:
         through[output] = below[output]
@@ -41,21 +43,45 @@ def over_budget(circuit: Circuit, costs: Floats) -> Array:
     return np.array(through) > BUDGET
 
 
-def working_type(circuit: Circuit, requested: Type) -> Type:
-    """float64 for a circuit in which the roundings of the weights and tables alone could add up to the allowance."""
-    if requested is Type.F64 or circuit.nodes <= MOST_ROUNDED_FACTORS:
+def working_type(circuit: Circuit, requested: Type, changeable: bool) -> Type:
+    """float64 if the roundings in the sums of an induced tree could add up to the allowance.
+
+    Unrelated errors add in squares, but a computation that is repeated repeats its error: within a sum whose weights
+    are alike, and among sums that are alike. Changeable weights may become alike at any time.
+    """
+    if requested is Type.F64:
         return requested
-    binned = np.isin(circuit.kind, [2 + at for at, family in enumerate(circuit.families) if issubclass(family, Binned)])
-    factors = _costliest_subtrees(circuit, binned.astype(float).tolist(), 1)
-    return Type.F64 if max(factors[output] for output in circuit.outputs) > MOST_ROUNDED_FACTORS else requested
+    errors, signatures = np.zeros(circuit.nodes), np.zeros(circuit.nodes, np.int64)
+    for nodes, weights in circuit.sum_groups():
+        coarse = np.sort(np.zeros(weights.shape, np.int64) if changeable else weights.view(np.int64) >> 40, axis=1)
+        repeats = np.count_nonzero(coarse[:, 1:] == coarse[:, :-1], axis=1)
+        errors[nodes] = ROUNDINGS_PER_SUM + np.sqrt(weights.shape[1]) / 3 + repeats / 6
+        signatures[nodes] = (coarse * coarse).sum(axis=1) + 1
+    binned = [FIRST_LEAF + at for at, family in enumerate(circuit.families) if issubclass(family, Binned)]
+    errors[np.isin(circuit.kind, binned)] = 1  # unlike a probability, a density may lie near one for every value
+    _, signature, copies = np.unique(signatures[errors > 0], return_inverse=True, return_counts=True)
+    squares = errors**2
+    squares[errors > 0] *= copies[signature]
+
+    def exceeds(costs: Floats, limit: float) -> bool:
+        return costs.sum() > limit and np.take(_costliest_subtrees(circuit, costs), circuit.outputs).max() > limit
+
+    return Type.F64 if exceeds(squares, BUDGET**2) and exceeds(errors, BUDGET) else requested
 
 
-def _costliest_subtrees(circuit: Circuit, costs: list[float], per_sum: float) -> list[float]:
+def wide_type(setting: Setting, constants: Floats) -> Type:
+    """For cancelling arithmetic on these constants, or on any that may replace them."""
+    return setting.wide if not setting.changeable and fits_float32(constants).all() else Type.F64
+
+
+def _costliest_subtrees(circuit: Circuit, own: Floats) -> list[float]:
+    """For each node, the largest total of `own` over an induced tree below it."""
+    costs = own.tolist()
     for kind, nodes, children in circuit.blocks:
         parts = [costs[child] for child in children]
-        cost = max(parts) + per_sum if kind == SUM else sum(parts)
+        below = max(parts) if kind == SUM else sum(parts)
         for node in nodes:
-            costs[node] = cost
+            costs[node] += below
     return costs
 
 

@@ -33,22 +33,34 @@ class Coding(NamedTuple):
 
 def codings(variable: int, leaves: list[LeafGroup], is_alone: bool, row: Type) -> Iterator[Coding]:
     """`is_alone` says that the variable has no other leaves, so that a value outside these rules out the row."""
-    if is_alone and all(issubclass(group.family, Discrete) for group in leaves):
+
+    def is_compact(points: Floats) -> bool:
+        """Whether giving every leaf an entry for each of these points wastes little."""
+        return len(points) <= CUTS_PER_SEARCH or len(points) <= 4 * np.average(
+            [len(g.family.cuts(g.parameters[:1])) for g in leaves], weights=[len(g.nodes) for g in leaves]
+        )
+
+    is_discrete = [issubclass(group.family, Discrete) for group in leaves]
+    if is_alone and all(is_discrete):
         values = np.unique(np.concatenate([group.family.values(group.parameters).ravel() for group in leaves]))
-        if _are_close_integers(values):
+        if _are_close_integers(values) and is_compact(values):
             yield Coding(variable, leaves, np.arange(values[0], values[-1] + 1), Encode(exact=True))
             return
     cuts = _cuts(leaves)
-    if _are_close_integers(cuts) and not any(issubclass(group.family, Discrete) for group in leaves):
+    if not is_compact(cuts):
+        yield from _separate_codings(variable, leaves, row)
+    elif _are_close_integers(cuts) and not any(is_discrete):
         yield Coding(variable, leaves, np.arange(cuts[0] - 1, cuts[-1] + 1), Encode(exact=False))
-    elif len(cuts) <= CUTS_PER_SEARCH:
-        yield Coding(variable, leaves, _search_points(cuts, row), None)
     else:
-        for family, nodes, variables, p in leaves:
-            step = max(1, CUTS_PER_SEARCH // len(family.cuts(p[:1])))
-            for part in (slice(start, start + step) for start in range(0, len(p), step)):
-                group = LeafGroup(family, nodes[part], variables[part], p[part])
-                yield Coding(variable, [group], _search_points(_cuts([group]), row), None)
+        yield Coding(variable, leaves, _search_points(cuts, row), None)
+
+
+def _separate_codings(variable: int, leaves: list[LeafGroup], row: Type) -> Iterator[Coding]:
+    for family, nodes, variables, p in leaves:
+        step = max(1, CUTS_PER_SEARCH // len(family.cuts(p[:1])))
+        for part in (slice(start, start + step) for start in range(0, len(p), step)):
+            group = LeafGroup(family, nodes[part], variables[part], p[part])
+            yield Coding(variable, [group], _search_points(_cuts([group]), row), None)
 
 
 def encode(flow: Dataflow, group: Sequence[Coding], columns: Sequence[Slot], type: Type) -> Sequence[Slot]:

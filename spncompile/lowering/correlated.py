@@ -48,7 +48,7 @@ def _constants(setting: Setting, p: Floats) -> tuple[Floats, Type]:
     correlation = covariance / (stdev[:, :, None] * stdev[:, None, :])
     whitening = np.linalg.inv(np.linalg.cholesky(correlation))
     matrices = [matrix.reshape(len(p), -1) for matrix in (correlation, whitening)]
-    type = setting.wide if accuracy.fits_float32(np.hstack([mean, stdev])).all() else Type.F64
+    type = accuracy.wide_type(setting, np.hstack([mean, stdev]))
     return np.column_stack([MultivariateGaussian.log_peak(p), mean, stdev, *matrices]), type
 
 

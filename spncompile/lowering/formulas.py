@@ -78,7 +78,7 @@ class Formulas:
     def _evaluate_wide(self, system: Scaled, bundles: Bundles, owners: Array, leaves: Array) -> None:
         own = np.column_stack([self.anchors, self.family.coefficients(self.p, self.anchors)])
         constants = self._with_peaks(own, bundles)[leaves]
-        wide = system.flow.setting.wide if accuracy.fits_float32(constants).all() else Type.F64
+        wide = accuracy.wide_type(system.flow.setting, constants)
         op, width = WideDensity(self.family, wide, bundles.maximising), [constants.shape[1]]
         inputs: list[Slot] = np.asarray(bundles.columns)[self.variables[leaves]].tolist()
         for bundle, start, stop in runs(owners, 16 * TERMS_PER_TASK):

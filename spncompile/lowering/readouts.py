@@ -19,7 +19,7 @@ from spncompile.leaves.base import Univariate
 from spncompile.lowering import correlated
 from spncompile.lowering.codings import table_span
 from spncompile.lowering.columns import OUT
-from spncompile.lowering.dataflow import ROWS, Op, Operands, RealOp, RowOp, Slot
+from spncompile.lowering.dataflow import ROWS, Op, Operands, RealOp, RowOp, Setting, Slot
 from spncompile.lowering.randomness import Sites, generator
 from spncompile.lowering.scaled import Scaled
 from spncompile.lowering.scaled_ops import Combine, Shape, Terms
@@ -99,14 +99,13 @@ class Readout:
         components = [part[: len(types)] for part in self.joint[variable]]
         if parts := self.reached[variable]:
             moments = np.concatenate([np.column_stack(part.family.moments(part.p))[part.leaves] for part in parts])
-            centre = float(self.setting.row.dtype.type(np.median(moments[:, 0])))
-            moments[:, 0] -= centre
-            constants = np.append(centre, moments[:, : 1 + with_variance])
+            largest = self.setting.row.largest  # an infinity would turn a flow of zero into NaN
+            constants = moments[:, : 1 + with_variance].clip(-largest, largest).ravel()
             flows = [slot for part in parts for slot in part.flows]
             components.append(tuple(self.flow.add(Mix(False, with_variance), types, flows, constants, len(flows))))
         if len(components) > 1 or not parts:
             operands = [slot for component in components for slot in component]
-            components = [tuple(self.flow.add(Mix(True, with_variance), types, operands, [0.0], len(components)))]
+            components = [tuple(self.flow.add(Mix(True, with_variance), types, operands, (), len(components)))]
         estimates = components[0][1:] if self.joint[variable] or parts else [self.flow.constant(np.nan, types[1])] * 2
         kinds = [Observed.VALUE, Observed.ZERO][: 1 + with_variance]
         return [self._report(kind, variable, [slot], [0.0])[0] for kind, slot in zip(kinds, estimates, strict=False)]
@@ -122,13 +121,21 @@ class Readout:
         if self.sites:
             yield from ((part.family, part.family.draw_constants(part.p), part.leaves) for part in parts)
             return
-        modes = np.concatenate([part.family.mode(part.p)[part.leaves] for part in parts])
+        modes = np.concatenate([self._modes(part)[part.leaves] for part in parts])
         if self.setting.changeable:
             yield None, modes[:, None], np.arange(len(modes))
             return
         distinct, choices, counts = np.unique(modes, return_inverse=True, return_counts=True)
         order = np.argsort(-counts, kind="stable")
         yield None, distinct[order, None], np.argsort(order)[choices]
+
+    def _modes(self, part: Reached) -> Floats:
+        """In the rows' type. A mode on the edge of its support is rounded inward."""
+        modes, inside = part.family.mode(part.p), part.family.beside_mode(part.p)
+        with np.errstate(over="ignore"):
+            nearest, inward = modes.astype(self.setting.row.dtype), np.sign(inside - modes)
+        stepped = np.nextafter(nearest, np.copysign(np.inf, inward).astype(nearest.dtype))
+        return np.where(np.sign(nearest - modes) * inward < 0, stepped, nearest).astype(float)
 
     def _flows_into(self, nodes: Array) -> tuple[Array, list[Slot]]:
         counts = self._starts[nodes + 1] - self._starts[nodes]
@@ -186,11 +193,14 @@ class Adopt(Op):
 
 
 @dataclass(frozen=True)
-class Mix(RowOp):
+class Mix(Op):
     """Finds the total flow, mean and variance of a mixture. Squares are taken about the mean, so nothing cancels."""
 
-    from_slots: bool  # whether the components' moments are in slots, or constants after a common centre
+    from_slots: bool  # whether the components' moments are in slots or constants
     with_variance: bool
+
+    def constant_type(self, setting: Setting) -> Type | None:
+        return None if self.from_slots else setting.row
 
     def trace(self, t: Operands) -> None:
         count = 1 + self.with_variance
@@ -204,7 +214,7 @@ class Mix(RowOp):
         def moment(term: Index, order: int) -> Value:
             if self.from_slots:  # a component without flow may hold NaN
                 return inputs.load(term * width + order, t.row).where(flow(term) > 0, 0)
-            return t.constants.value(term * count + order)
+            return t.constants.value(term * count + (order - 1))
 
         def add_mean(so_far: Value, term: Index) -> Value:
             weight = flow(term)
@@ -212,13 +222,18 @@ class Mix(RowOp):
             return weight.fma(moment(term, 1), so_far)
 
         def add_spread(so_far: Value, term: Index) -> Value:
-            offset = moment(term, 1) - mean
-            return flow(term).fma(offset.fma(offset, moment(term, 2)), so_far)
+            weight, offset = flow(term), moment(term, 1) - mean
+            if t.row is Type.F64:
+                return weight.fma(offset.fma(offset, moment(term, 2)), so_far)
+            drift.set(weight.fma(offset, drift.get()))  # the mean's own rounding may exceed a narrow deviation
+            return (weight * offset).fma(offset, weight.fma(moment(term, 2), so_far))
 
         mean = t.k.variable("mean", t.fold("sum", t.row(0), add_mean) / total.get()).get()
-        outputs.store(total.get().to(t.real), mean + t.constants.value(0))
+        outputs.store(total.get().to(t.real), mean)
         if self.with_variance:
-            outputs.store(t.fold("sum", t.row(0), add_spread) / total.get(), at=2)
+            drift = t.k.variable("drift", t.row(0), varying=True)
+            spread, shift = t.fold("sum", t.row(0), add_spread) / total.get(), drift.get() / total.get()
+            outputs.store((-shift).fma(shift, spread), at=2)
 
 
 class Observed(Enum):

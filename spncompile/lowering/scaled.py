@@ -78,6 +78,10 @@ class Scaled:
         self._changeable = flow.setting.changeable
         self._strips: dict[Hashable, Array] = {}
 
+    def holds(self, low: float, high: float) -> bool:
+        """Whether constants between 2**low and 2**high can do without exponents, now and later."""
+        return max(-low, high) <= self.range and not self._changeable
+
     def product(self, factors: Sequence[Number]) -> Number:
         mantissas: tuple[Slot, ...] = ()
         exponents: tuple[Slot, ...] = ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -114,8 +114,7 @@ def _densities(points: Floats, group: LeafGroup, maximising: bool) -> Floats:
     table[:, :-1] = group.family.log_density_at(group.parameters, points)
     if math.isinf(points[0]):
         table[:, [0, -2]] = -np.inf
-    if maximising:
-        table[:, -1] = group.family.log_peak(group.parameters)
+    table[:, -1] = (group.family.log_peak if maximising else group.family.log_missing)(group.parameters)
     return table
 
 
@@ -131,12 +130,12 @@ def _look_up(system: Scaled, bundles: Bundles, entries: Entries) -> None:
     order = np.argsort(entries.bundles, kind="stable")
     codes, tables = entries.codes[order].tolist(), entries.tables[order]
     lows, highs, has_zeros = _ranges(tables)
-    setting, span = system.flow.setting, tables.shape[1]
+    span = tables.shape[1]
     linear, logarithmic = (LookUp(span, system.flow.slot_types[codes[0]], is_log) for is_log in (False, True))
 
     def emit(bundle: int, start: int, stop: int) -> None:
         low, high, part = sum(lows[start:stop]), sum(highs[start:stop]), slice(start, stop)
-        if max(-low, high) <= system.range and not setting.changeable:
+        if system.holds(low, high):
             (slot,) = system.flow.add(linear, [system.real], codes[part], np.exp(tables[part]).ravel(), stop - start)
             bundles.include(bundle, Number((slot,), (), low, high, UNMARKED if any(has_zeros[part]) else NEVER))
         elif bundles.is_costly[bundle] and stop - start > 8:  # short totals have small rounding errors
@@ -153,8 +152,7 @@ def _look_up(system: Scaled, bundles: Bundles, entries: Entries) -> None:
 def _look_up_rows(system: Scaled, bundles: Bundles, entries: Entries) -> Entries:
     """Reads many large tables on one code side by side, which beats a gather for each. Returns what it left."""
     lows, highs, has_zeros = _ranges(entries.tables)
-    fits = (np.maximum(np.negative(lows), highs) <= system.range) & (not system.flow.setting.changeable)
-    chosen: Sequence[int] = np.flatnonzero(fits).tolist()
+    chosen = [at for at, bounds in enumerate(zip(lows, highs, strict=True)) if system.holds(*bounds)]
     chosen = chosen if len(chosen) % BLOCK >= BLOCK // 4 else chosen[: len(chosen) - len(chosen) % BLOCK]
     for start in range(0, len(chosen), ROWS_PER_TASK):
         block = chosen[start : start + ROWS_PER_TASK]

@@ -14,6 +14,7 @@ from spncompile.errors import InputError
 from spncompile.rows import as_rows
 
 MISSING = frozenset(["", "?", "na", "n/a", "#n/a", "nan", "null", "none"])
+WORDS = dict.fromkeys(MISSING, np.nan) | {"true": 1.0, "false": 0.0}
 DELIMITERS = "\t;, "  # the first that the data uses; a comma beside another is a decimal mark
 
 
@@ -38,30 +39,50 @@ def formatted(results: Array) -> Iterator[bytes]:
 
 
 def _read_text(text: str, circuit: Circuit, header: bool | None) -> Array:
-    last_line = text.strip("\r\n").rpartition("\n")[2].rpartition("\r")[2]
-    sample = last_line if last_line.strip(" ") else text.strip().rpartition("\n")[2]
-    delimiter = next((mark for mark in DELIMITERS if mark in sample.strip(" ")), ",")
-    reader = csv.reader(io.StringIO(text.rstrip("\r\n "), newline=None), delimiter=delimiter, skipinitialspace=True)
-    lines = [(reader.line_num, cells[:-1] if delimiter == " " and cells[-1:] == [""] else cells) for cells in reader]
-    if delimiter != ",":
-        lines = [(number, [_with_decimal_point(cell) for cell in cells]) for number, cells in lines]
-
-    first = next((at for at, (_, cells) in enumerate(lines) if any(map(_is_value, cells))), len(lines))
-    titles = [at for at in range(first) if any(cell.strip().lower() not in MISSING for cell in lines[at][1])]
-    if header and not titles and first < len(lines):
-        titles = [first]
-    if header is False:
-        titles = []
-    names = [cell.strip() for cell in lines[titles[-1]][1]] if titles else None
-    body = lines[titles[-1] + 1 :] if titles else lines
+    lines = _cells(text)
+    first = next((at for at, (_, cells) in enumerate(lines) if any(map(_looks_like_data, cells))), len(lines))
+    worded = [at for at in range(first) if any(cell.lower() not in MISSING for cell in lines[at][1])]
+    if header is not None:
+        worded = (worded or [first]) if header and first < len(lines) else []
+    names = lines[worded[-1]][1] if worded else None
     width = len(names) if names else circuit.variables
+    if not header and (full := [lines[at][0] for at in worded if len(list(filter(None, lines[at][1]))) == width])[1:]:
+        raise InputError(f"line {full[1]} has no numbers, and line {full[0]} already looks like the header")
     # With one column, a blank line is a missing value; with more, it is no row at all.
-    body = [(number, cells or [""]) for number, cells in body if width == 1 or len(cells) > 1 or "".join(cells).strip()]
-    if header is None and not names and width > 2 and body and body[0][1] == list(map(str, range(width))):
+    body = [
+        (n, cells or [""])
+        for n, cells in lines[worded[-1] + 1 if worded else 0 :]
+        if width == 1 or cells[1:] or any(cells)
+    ]
+    if not body:
+        raise InputError("there are no rows")
+    if header is None and not names and width > 2 and body[0][1] == list(map(str, range(width))):
         raise InputError(f"line {body[0][0]} could be column numbers or data: pass --header or --no-header")
+    if not (names and names[-1]) and all(len(cells) == circuit.variables + 1 and not cells[-1] for _, cells in body):
+        names, width, body = names and names[:-1], circuit.variables, [(n, cells[:-1]) for n, cells in body]
     columns = _columns(names, circuit)
-    rows = [_numbers(number, cells, width, columns) for number, cells in body]
-    return np.array(rows, float).reshape(len(rows), circuit.variables)
+    return np.array([_numbers(number, cells, width, columns) for number, cells in body], float)
+
+
+def _cells(text: str) -> list[tuple[int, list[str]]]:
+    """Each line's number and its cells, with points for decimal marks."""
+    text = text.rstrip("\r\n ")
+    last_line = (text.splitlines() or [""])[-1].strip(" ")
+    delimiter = next((mark for mark in DELIMITERS if mark in last_line), ",")
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    lines = [(reader.line_num, [cell.strip() for cell in cells if cell or delimiter != " "]) for cells in reader]
+    if delimiter == ",":
+        return lines
+    marked = [(n, cell) for n, cells in lines for cell in cells if "," in cell and _is_number(cell.replace(",", "."))]
+    if not marked:
+        return lines
+    if pointed := next(((n, cell) for n, cells in lines for cell in cells if "." in cell and _is_number(cell)), None):
+        (comma_line, comma), (point_line, point) = marked[0], pointed
+        raise InputError(
+            f"{comma!r} on line {comma_line} and {point!r} on line {point_line} disagree on the decimal mark"
+        )
+    pointwise = {cell: cell.replace(",", ".") for _, cell in marked}
+    return [(number, [pointwise.get(cell, cell) for cell in cells]) for number, cells in lines]
 
 
 def _columns(names: list[str] | None, circuit: Circuit) -> list[int]:
@@ -80,17 +101,17 @@ def _numbers(line: int, cells: list[str], width: int, columns: list[int]) -> lis
     if len(cells) != width:
         raise InputError(f"line {line} has {len(cells)} columns, but {width} are expected")
     try:
-        return [np.nan if cells[at].strip().lower() in MISSING else float(cells[at]) for at in columns]
+        return [WORDS[word] if (word := cells[at].lower()) in WORDS else float(word) for at in columns]
     except ValueError:
-        at = next(at for at in columns if cells[at].strip().lower() not in MISSING and not _is_value(cells[at]))
+        at = next(at for at in columns if cells[at].lower() not in WORDS and not _is_number(cells[at]))
         raise InputError(f"line {line}, column {at + 1}: {cells[at]!r} is not a number") from None
 
 
-def _with_decimal_point(cell: str) -> str:
-    return changed if "," in cell and _is_value(changed := cell.replace(",", ".")) else cell
+def _looks_like_data(cell: str) -> bool:
+    return cell.lower() in ("true", "false") or _is_number(cell)
 
 
-def _is_value(cell: str) -> bool:
+def _is_number(cell: str) -> bool:
     try:
         return float(cell) == float(cell)
     except ValueError:
