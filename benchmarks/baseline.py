@@ -32,7 +32,7 @@ Operation = tuple[str, tuple[int, ...]]  # a format string, and the numbers of i
 
 def build(circuit: Circuit) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
     """The scorer, and gcc's seconds when it was first built. It takes float32 rows, a multiple of 16 of them."""
-    text = _source(_operations(circuit), circuit.variables)
+    text = _source(straight_line(circuit), circuit.variables)
     stem = BUILT / hashlib.sha256((text + str(FLAGS)).encode()).hexdigest()[:24]
     c_file, library, seconds = (stem.with_suffix(suffix) for suffix in (".c", ".so", ".seconds"))
     if not seconds.exists():
@@ -72,7 +72,7 @@ def _leaf_expressions(circuit: Circuit) -> dict[int, str]:
     return expressions
 
 
-def _operations(circuit: Circuit) -> list[Operation]:
+def straight_line(circuit: Circuit) -> list[Operation]:
     """Unique operations, each right after its operands."""
     numbers: dict[Operation, int] = {}
     leaves, done = _leaf_expressions(circuit), {}
