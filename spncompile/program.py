@@ -95,9 +95,10 @@ class Program:
     def function(self, stored: Type | None = None, hints: bool = True, by_column: bool = False) -> Function:
         """Runs the schedule's steps on one tile, whose inputs have the type `stored`."""
         k, matrices = Tracer(hints), self._matrices(stored, by_column)
-        cursor = k.variable("cursor", Type.I32(1))
-        for _ in k.range(k.load(CODE, 0), name="step") if self.schedule.kernels else ():
-            self._dispatch(k, cursor, matrices)
+        if self.schedule.kernels:
+            cursor = k.variable("cursor", Type.I32(1))
+            for _ in k.range(k.load(CODE, 0), name="step"):
+                self._dispatch(k, cursor, matrices)
         return Function(self.query.name, self.query.summary, self._parameters(k, matrices), k.body)
 
     def step_function(self, stored: Type) -> Function:
