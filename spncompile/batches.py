@@ -103,7 +103,12 @@ class Batches:
     def _has_columns(self, x: Array) -> bool:
         """Whether it can read it column by column, as a data frame has it, and that is worth the code."""
         is_readable = self.engine.takes_strides and x.dtype == self._dtype and x.flags.aligned and not self._has_rows(x)
-        return is_readable and len(x) >= 8 * TILE and x.strides[0] == x.itemsize and abs(x.strides[1]) < 1 << 31
+        return (
+            is_readable
+            and len(x) >= 8 * TILE
+            and x.strides[0] == x.itemsize
+            and abs(x.strides[1]) * x.shape[1] < x.itemsize << 31
+        )
 
 
 def _in_parallel(run: Callable[[int, int], None], pieces: deque[tuple[int, int]], threads: int) -> None:

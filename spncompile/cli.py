@@ -92,7 +92,7 @@ def compile_command(circuit: Circuit, output: Path, name: str | None, label: str
 @label_option
 @click.option("--given", metavar="COLUMNS", help="For log_conditional: names or numbers, separated by commas.")
 @click.option("--upper", metavar="FILE", help="For log_probability: the upper bounds. DATA has the lower ones.")
-@click.option("--count", type=click.IntRange(0), help="For sample: how many rows to draw.")
+@click.option("--count", type=click.IntRange(0, 10**12), help="For sample: how many rows to draw.")
 @click.option("--seed", type=click.IntRange(0), help="For sample.")
 @click.option("--threads", type=click.IntRange(1), help="[default: all cores]")
 def run_command(

@@ -50,7 +50,8 @@ class Model:
     A query that is conditioned on impossible evidence answers NaN for that row.
     """
 
-    def __init__(self, source: Source, target: str, threads: int | None) -> None:
+    def __init__(self, source: Source, target: str, threads: int | None, widens_values: bool = True) -> None:
+        self._widens_values = widens_values  # firmware does not, and `verify` must run what firmware runs
         self.target, self._engine_type, self._source = target, engine_type(target), source
         self.threads = None if threads is None else whole_number("threads", threads, least=1)
         self._is_on_gpu = issubclass(self._engine_type, GpuEngine)
@@ -182,7 +183,9 @@ class Model:
     def _build(self, query: str, dtype: np.dtype[Any], label: int | None) -> Batches:
         engine, precision = self._engine_type, self._source.options.precision
         # Values and totals come back in float64: float32 could not hold a mean of 1000000.1234, or count past 2**24.
-        needs_double = precision is Type.F64 or QUERIES[query].gives_values or QUERIES[query].is_total
+        needs_double = (
+            precision is Type.F64 or QUERIES[query].is_total or (QUERIES[query].gives_values and self._widens_values)
+        )
         stored = stored_type(dtype, engine.stored_types(needs_double))
         row = Type.F64 if needs_double or not np.can_cast(stored.dtype, np.float32) else Type.F32
         if (query, label, row) not in self._programs:

@@ -16,8 +16,9 @@ from spncompile.kernel.tracer import Variable
 from spncompile.lowering import accuracy
 from spncompile.lowering.columns import OUT
 from spncompile.lowering.dataflow import CODE, FIRST_ROW, ROWS, SEED, Dataflow, Machine, Matrix, Operands, Setting
-from spncompile.lowering.queries import QUERIES
+from spncompile.lowering.queries import QUERIES, Form
 from spncompile.memory import collector_paused
+from spncompile.mixtures import with_mixtures_as_tables
 from spncompile.passes import optimised
 from spncompile.schedule import Kernel, Schedule, schedule
 
@@ -36,6 +37,7 @@ class Source:
 
     def __init__(self, circuit: Circuit, options: Options) -> None:
         self.circuit, self.options = circuit, options
+        self._forms = {Form.WRITTEN: circuit}
 
     @classmethod
     def of(cls, circuit: Any, precision: str, passes: bool, changeable: bool) -> Source:
@@ -44,13 +46,15 @@ class Source:
             raise UnsupportedError(f"there is no precision {precision!r}; choose from {', '.join(PRECISIONS)}")
         return cls(as_circuit(circuit), Options(Type(precision), passes, changeable))
 
-    @cached_property
-    def optimised(self) -> Circuit:
-        return optimised(self.circuit) if self.options.passes and not self.options.changeable else self.circuit
-
-    @cached_property
-    def real(self) -> Type:
-        return accuracy.working_type(self.optimised, self.options.precision, self.options.changeable)
+    def rewritten(self, form: Form) -> Circuit:
+        if not self.options.passes or self.options.changeable:
+            return self.circuit
+        if form not in self._forms:
+            is_mixed = form is Form.MIXED
+            self._forms[form] = (
+                with_mixtures_as_tables(self.rewritten(Form.OPTIMISED)) if is_mixed else optimised(self.circuit)
+            )
+        return self._forms[form]
 
 
 class Program:
@@ -82,9 +86,10 @@ class Program:
         return other
 
     def dataflow(self) -> Dataflow:
-        source = self.source
-        flow = Dataflow(Setting(self.row, source.real, self.machine, source.options.changeable))
-        self.query.dataflow(flow, source.circuit if self.query.is_total else source.optimised, self.values)
+        circuit, options = self.source.rewritten(self.query.form), self.source.options
+        real = accuracy.working_type(circuit, options.precision, options.changeable)
+        flow = Dataflow(Setting(self.row, real, self.machine, options.changeable))
+        self.query.dataflow(flow, circuit, self.values)
         return flow
 
     @cached_property
@@ -95,9 +100,10 @@ class Program:
     def function(self, stored: Type | None = None, hints: bool = True, by_column: bool = False) -> Function:
         """Runs the schedule's steps on one tile, whose inputs have the type `stored`."""
         k, matrices = Tracer(hints), self._matrices(stored, by_column)
-        cursor = k.variable("cursor", Type.I32(1))
-        for _ in k.range(k.load(CODE, 0), name="step") if self.schedule.kernels else ():
-            self._dispatch(k, cursor, matrices)
+        if self.schedule.kernels:  # a circuit without sums has no flows
+            cursor = k.variable("cursor", Type.I32(1))
+            for _ in k.range(k.load(CODE, 0), name="step"):
+                self._dispatch(k, cursor, matrices)
         return Function(self.query.name, self.query.summary, self._parameters(k, matrices), k.body)
 
     def step_function(self, stored: Type) -> Function:

@@ -3,6 +3,7 @@
 from spncompile.circuit import Circuit
 from spncompile.emit.c import Dialect, define
 from spncompile.errors import UnsupportedError
+from spncompile.lowering.queries import QUERIES, Form
 from spncompile.program import Program, Source
 from spncompile.targets.processor import host
 
@@ -10,7 +11,11 @@ from spncompile.targets.processor import host
 def listing(circuit: Circuit, stage: str, query: str, precision: str = "float32", label: int | None = None) -> str:
     source = Source.of(circuit, precision, passes=True, changeable=False)
     if stage in ("circuit", "optimised"):
-        return (circuit if stage == "circuit" else source.optimised).listing()
+        return (
+            circuit
+            if stage == "circuit"
+            else source.rewritten(QUERIES[query].form if query in QUERIES else Form.OPTIMISED)
+        ).listing()
     if query == "entropy":
         raise UnsupportedError("entropy is worked out at compile time, so it has no kernel")
     row = source.options.precision

@@ -15,7 +15,8 @@ from spncompile.arrays import Array, Floats
 from spncompile.circuit import Circuit
 from spncompile.circuit.validate import is_decomposable
 from spncompile.errors import InputError
-from spncompile.model import Model, compile
+from spncompile.model import Model
+from spncompile.program import Source
 from spncompile.rows import Column, as_column, as_rows
 from spncompile.targets.cuda.driver import has_gpu
 
@@ -89,7 +90,7 @@ def verify(
     Without a GPU, target "cuda" is emulated, and the report says so.
     """
     target = EMULATED if target == "cuda" and not has_gpu() else target
-    model = compile(circuit, target, precision, threads=1)
+    model = Model(Source.of(circuit, precision, passes=True, changeable=False), target, 1, widens_values=target != "c")
     for query in (queries := [queries] if isinstance(queries, str) else queries):
         support.require(model.circuit, query)
     rows = generated_rows(model.circuit) if x is None else as_rows(model.circuit, x)[0]
@@ -168,7 +169,10 @@ class _Comparison:
     def mpe(self) -> Array:
         """Ties may go either way, so a completion is judged by its score."""
         got, best = self._both_ways(self.model.mpe, self.x), reference.max_product(self.circuit, self.x)
-        scores = np.array([reference.max_product(self.circuit, completed) for completed in got])
+        exact = reference.mpe(self.circuit, self.x)  # a mode that float32 cannot hold counts as the mode itself
+        scores = np.array(
+            [reference.max_product(self.circuit, np.where(self._are_neighbours(c, exact), exact, c)) for c in got]
+        )
         return self._completions(got, self._errors(scores, best, self._tolerance(best)))
 
     def sample(self) -> Array:
@@ -181,7 +185,7 @@ class _Comparison:
         evidence, (mean, variance) = self._evidence(self.x), reference.moments(self.circuit, self.x)
         is_lost = np.array([self._evidence(drawn) == -np.inf for drawn in both]) & (evidence > -np.inf)
         usual = abs(evidence) < 1e4  # beyond this, the tolerance lets the weights blur
-        offsets, noise = (both - mean)[:, usual], (variance + _spread(mean, 0 * variance) ** 2)[usual]
+        offsets, noise = (both - mean)[:, usual], (variance + (1e-6 * mean) ** 2 + 1e-18)[usual]
         # Counting the observed squares as well keeps one rare value from passing for a bias.
         errors = np.nansum(offsets, axis=1) / np.sqrt(np.nansum(offsets**2 + noise, axis=1))
         bias = np.nanmax(abs(errors), initial=0) / STANDARD_ERRORS
@@ -234,7 +238,9 @@ class _Comparison:
 
     def _ratios(self, got: Array, expected: Floats, given: Array, scale: Floats | float = 1.0) -> Array:
         evidence = self._evidence(given).reshape(len(given), -1).max(axis=1, keepdims=True)
-        errors = self._errors(got, expected, self._tolerance(evidence) * scale)
+        errors = self._errors(
+            np.where(self._are_neighbours(got, expected), expected, got), expected, self._tolerance(evidence) * scale
+        )
         return np.where(self._is_beyond_range(evidence), 0, errors)
 
     def _completions(self, got: Array, errors: Array) -> Array:
@@ -244,6 +250,11 @@ class _Comparison:
         is_right = np.where(np.isnan(self.x.astype(float)), np.isnan(got) != fillable, got == self.x).all(axis=(0, 2))
         errors = errors.reshape(-1, len(self.x)).max(axis=0)
         return np.where(self._is_beyond_range(evidence), 0, np.where(is_right, errors, np.inf))
+
+    def _are_neighbours(self, got: Array, expected: Floats) -> Array:
+        """Whether they differ only by rounding, in code that gives values in the rows' own type."""
+        is_narrow = self.model.target == "c" and self.x.dtype == np.float32
+        return (abs(got - expected) <= 2.0**-21 * abs(expected)) & is_narrow
 
     def _is_beyond_range(self, log_probability: Floats) -> Array:
         """Possible, but too unlikely for the model's precision, which may then take it for impossible."""

@@ -14,6 +14,7 @@ from tools import run
 
 import spncompile as spn
 from spncompile import support
+from spncompile.program import Source
 
 STRICT = "-std=c99 -O2 -Wall -Wextra -pedantic -Werror -Wconversion -Wdouble-promotion -Wshadow".split()  # noqa: SIM905
 WINE = Path(__file__).parents[1] / "examples" / "wine.json"
@@ -161,6 +162,23 @@ def test_every_entry_point_under_other_compilers(tmp_path, compiler, flags, runn
     assert_accurate(results[2:], spn.reference.log_likelihood(circuit, x))
 
 
+@pytest.mark.parametrize(
+    "leaves",
+    [
+        [spn.Gaussian(1e5, 1e-3, 0), spn.Gaussian(2e5, 1e-3, 0), spn.Gaussian(0.003, 1e-3, 0)],
+        [spn.Histogram([0.7, 1, 2], [3, 0.1], [0.7, 1.5], scope=0), spn.Uniform(0, 1, 0)],
+    ],
+    ids=["means of all sizes", "a mode on an edge"],
+)
+def test_values_in_float(leaves):
+    circuit = sum(leaf * spn.Indicator(at, 1) for at, leaf in enumerate(leaves))
+    x = np.float32([[np.nan, at] for at in range(len(leaves))])
+    assert spn.verify(circuit, x, "c", queries=["mpe", "moments", "sample"])
+    completed = spn.Model(Source.of(circuit, "float32", True, False), "c", 1, widens_values=False).mpe(x)
+    assert completed.dtype == np.float32
+    assert np.isfinite(spn.reference.log_likelihood(circuit, completed)).all()
+
+
 def test_fast_math_is_refused(tmp_path):
     spn.export(spn.Bernoulli(0.5, 0), tmp_path)
     done = subprocess.run(["cc", "-ffast-math", "-c", "model.c"], cwd=tmp_path, capture_output=True, text=True)
@@ -183,7 +201,9 @@ def test_exported_parameters_load_into_a_built_program(tmp_path):
         ) * spn.Gaussian(first, 2, 1)
 
     spn.export(mixture(0.25), tmp_path, name="m", changeable=True)
-    spn.export(mixture(0.75), tmp_path / "new", name="m", changeable=True)
+    spn.export(mixture(1e-40), tmp_path / "new", name="m", changeable=True)
+    spn.export(spn.Gaussian(0, 1, 0), tmp_path / "other", name="m", changeable=True)
+    assert (tmp_path / "other/m.parameters").read_bytes()[:8] != (tmp_path / "m.parameters").read_bytes()[:8]
     (tmp_path / "main.c").write_text("""
         #include <stdio.h>
         #include "m.h"
@@ -192,10 +212,11 @@ def test_exported_parameters_load_into_a_built_program(tmp_path):
             m_workspace work;
             float x[] = {1, 2};
             if (!fread(&loaded, 1, sizeof loaded, fopen("new/m.parameters", "rb"))) return 1;
+            if (loaded.layout != m_initial_parameters.layout) return 2;
             printf("%f %f", m_log_likelihood(&m_initial_parameters, x, &work), m_log_likelihood(&loaded, x, &work));
         }""")
     run("cc", "main.c", "m.c", "-o", "main", cwd=tmp_path)
-    expected = [spn.reference.log_likelihood(mixture(first), [1, 2]) for first in (0.25, 0.75)]
+    expected = [spn.reference.log_likelihood(mixture(first), [1, 2]) for first in (0.25, 1e-40)]
     assert_accurate(np.array(run(tmp_path / "main", cwd=tmp_path).split(), float), expected)
 
 

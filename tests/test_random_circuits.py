@@ -1,5 +1,7 @@
 """Compiled code against the reference, on circuits and rows that nobody chose."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from accuracy import assert_matches_reference
@@ -8,8 +10,10 @@ from hypothesis import strategies as st
 from random_circuits import ALL, CONTINUOUS, FINITE, random_circuit, random_rows
 
 import spncompile as spn
+from benchmarks import models
 from spncompile import passes, support, verification
 from spncompile.circuit.builder import checked
+from spncompile.mixtures import Mixture, with_mixtures_as_tables
 
 
 @st.composite
@@ -74,6 +78,27 @@ def test_every_query_on_many_circuits(target, seeds):
         circuit = random_circuit(rng, 5, outputs=3 if seed % 7 == 0 else 1, selective=seed % 5 == 0)
         x = random_rows(rng, circuit, 140).astype("float32" if seed % 2 else "float64")
         check_every_query(spn.compile(circuit, target, passes=seed % 3 > 0), x)
+
+
+@settings(max_examples=60)
+@given(cases())
+def test_mixtures_become_tables_with_the_same_distribution(case):
+    circuit, x = case
+    rewritten = with_mixtures_as_tables(circuit)
+    plain = replace(
+        rewritten,
+        families=tuple(spn.Categorical if family is Mixture else family for family in rewritten.families),
+        parameter_count=rewritten.parameter_count - [rewritten.name_of(n) == "Mixture" for n in range(rewritten.nodes)],
+    )
+    np.testing.assert_allclose(
+        spn.reference.log_likelihood(plain, x), spn.reference.log_likelihood(circuit, x), atol=1e-12
+    )
+
+
+def test_a_layer_over_tables_disappears_but_keeps_its_rounding():
+    assert len(with_mixtures_as_tables(models.quad_tree(2, 8)).sums) == 1
+    rounded = spn.Product(0.50004 * spn.Bernoulli(0.2, v) + 0.50004 * spn.Bernoulli(0.6, v) for v in range(100))
+    assert_matches_reference(spn.compile(rounded), np.full((1, 100), np.nan))
 
 
 @pytest.mark.parametrize("rewrite", [*passes.PASSES, passes.optimised])

@@ -14,6 +14,7 @@ from benchmarks.measure import drawn_rows, seconds, suite, table
 from spncompile.batches import available_cores
 from spncompile.device_rows import DeviceRows
 from spncompile.kernel import Type
+from spncompile.lowering.queries import Form
 from spncompile.program import Program, Source
 from spncompile.targets import engine_type
 
@@ -69,7 +70,7 @@ class Benchmark:
         circuit, out = engine.program.source.circuit, np.empty((len(x), 1), np.float32)
         rate = self._rate(lambda rows, results: engine.run_on_device([rows], results, 0, 0), circuit, x)
         (from_host,) = seconds(lambda: engine.run([x], out, 0, 0))
-        optimised = engine.program.source.optimised
+        optimised = engine.program.source.rewritten(Form.OPTIMISED)
         weights = int(optimised.link_count[optimised.sums].sum())
         least = max((x[0].nbytes + 4) / self.bytes_per_second, weights / self.multiply_adds_per_second)
         return rate, len(x) / from_host, rate * least

@@ -110,6 +110,9 @@ class Dialect:
     def pragma(self, loop: ir.For) -> str | None:
         return None
 
+    def qualifier(self, routine: ir.Routine) -> str:
+        return self.inline
+
     def routine(self, routine: ir.Routine, text: str) -> str:
         return self.define(f"{routine.name}_{SHORT[routine.result.type]}", text)
 
@@ -125,6 +128,7 @@ class Dialect:
 class VectorDialect(Dialect):
     """A tile of rows, through the operations of templates/simd.c.j2."""
 
+    LARGEST_INLINED = 40  # values
     NATIVE = "exponent", "mantissa", "scale", "floor"  # routines that AVX-512 has as instructions
 
     def __init__(self, name: str, section: str) -> None:
@@ -171,6 +175,14 @@ class VectorDialect(Dialect):
         if p.offsets is None:
             return f"{self._primitive}PREFETCH({place});"
         return f"{self._primitive}PREFETCH_ROWS({place}, {p.offsets.buffer.name} + {offsets} * {self.tile});"
+
+    def qualifier(self, routine: ir.Routine) -> str:
+        """Inlining every logarithm, for eight vectors each time, would take gcc half a minute."""
+        return (
+            "static __attribute__((noinline))"
+            if len(ir.uses([], routine.result)) > self.LARGEST_INLINED
+            else self.inline
+        )
 
     def routine(self, routine: ir.Routine, text: str) -> str:
         if routine.name in self.NATIVE and routine.result.varying:
@@ -310,7 +322,7 @@ class _Printer:
 
     def _routine(self, routine: ir.Routine) -> str:
         function = Function(routine.name, "", list(routine.parameters), [], routine.result)
-        return self.dialect.routine(routine, _Printer(self.dialect, function).text(self.dialect.inline))
+        return self.dialect.routine(routine, _Printer(self.dialect, function).text(self.dialect.qualifier(routine)))
 
     def _named(self, value: Value) -> str:
         text = self._value(value)

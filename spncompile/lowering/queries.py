@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +23,17 @@ from spncompile.lowering.scaled_ops import Combine
 from spncompile.lowering.sweeps import Downward, Share, sweep_down, sweep_up
 
 
+class Form(Enum):
+    """How far a query lets the circuit be rewritten."""
+
+    WRITTEN = "as written"
+    OPTIMISED = "optimised"
+    MIXED = "with its mixtures of tables as tables"
+
+
 class Request(NamedTuple):
     flow: Dataflow
-    circuit: Circuit  # optimised, unless the query is about its edges
+    circuit: Circuit
     values: dict[int, Floats]  # for the variables whose posteriors are wanted
     inputs: list[list[Slot]]
 
@@ -37,7 +46,8 @@ class Query:
     inputs: tuple[str, ...] = ("x",)
     gives_values: bool = False  # values of the variables, in the rows' type, rather than probabilities
     is_random: bool = False
-    is_total: bool = False  # one result for all rows, about the edges of the circuit as written
+    is_total: bool = False  # one result for all rows
+    form: Form = Form.MIXED
 
     def dataflow(self, flow: Dataflow, circuit: Circuit, values: dict[int, Floats]) -> None:
         inputs = [read_columns(flow, name, circuit.variables) for name in self.inputs]
@@ -162,13 +172,22 @@ QUERIES = {
             "The log probability that every variable lies in its closed interval. NaN or an infinity is an open end.",
             log_probability,
             inputs=("lower", "upper"),
+            form=Form.OPTIMISED,
         ),
-        Query("mpe", "The row with its missing values filled in by max-product.", mpe, gives_values=True),
+        Query(
+            "mpe",
+            "The row with its missing values filled in by max-product.",
+            mpe,
+            gives_values=True,
+            form=Form.OPTIMISED,
+        ),
         Query("sample", "The row with its missing values drawn at random.", sample, gives_values=True, is_random=True),
         Query("posteriors", "The probability of each value of each discrete variable.", posteriors),
         Query("expectation", "The mean of each variable.", expectation, gives_values=True),
         Query("moments", "The mean of each variable, then the variance of each.", moments, gives_values=True),
         Query("predict_proba", "The probability of each class.", predict_proba),
-        Query("flows", "Adds the row's flow along each weighted edge to `out`.", flows, is_total=True),
+        Query(
+            "flows", "Adds the row's flow along each weighted edge to `out`.", flows, is_total=True, form=Form.WRITTEN
+        ),
     )
 }

@@ -20,6 +20,7 @@ from spncompile.lowering import correlated
 from spncompile.lowering.codings import table_span
 from spncompile.lowering.columns import OUT
 from spncompile.lowering.dataflow import ROWS, Op, Operands, RealOp, RowOp, Setting, Slot
+from spncompile.lowering.dense import DenseBlocks
 from spncompile.lowering.randomness import Sites, generator
 from spncompile.lowering.scaled import Scaled
 from spncompile.lowering.scaled_ops import Combine, Shape, Terms
@@ -48,7 +49,7 @@ class Readout:
         self, system: Scaled, circuit: Circuit, down: Downward, x: Sequence[Slot], root: Slot, sites: Sites | None
     ) -> None:
         self.system, self.flow, self.setting = system, system.flow, system.flow.setting
-        self.x, self.root, self.sites = x, root, sites
+        self.x, self.root, self.sites, self.dense = x, root, sites, DenseBlocks(system)
         self.reached: dict[int, list[Reached]] = defaultdict(list)
         self.joint: dict[int, list[Joint]] = defaultdict(list)
         order = np.argsort(down.leaves, kind="stable")
@@ -76,7 +77,7 @@ class Readout:
         flows = np.concatenate([part.flows for part in parts])
         choice = self.flow.constant(0.0)
         if numbers.any():
-            (choice,) = self.system.matrix_product(numbers[None, numbers > 0], flows[numbers > 0].tolist())
+            (choice,) = self.dense.matrix_product(numbers[None, numbers > 0], flows[numbers > 0].tolist())
         for (family, constants, _), first in zip(tables, firsts, strict=False):
             span = table_span(constants.size) if constants.size <= self.setting.machine.table_size else 0
             padded = np.pad(constants.ravel(), (0, max(span - constants.size, 0)))
@@ -89,7 +90,7 @@ class Readout:
         parts = self.reached[variable]
         masses = np.concatenate([np.exp(part.family.log_density_at(part.p, values))[part.leaves] for part in parts])  # type: ignore[attr-defined]
         masses /= masses.sum(axis=1, keepdims=True)
-        estimates = self.system.matrix_product(masses.T, [slot for part in parts for slot in part.flows])
+        estimates = self.dense.matrix_product(masses.T, [slot for part in parts for slot in part.flows])
         with np.errstate(over="ignore"):
             comparable = np.where(values.astype(self.setting.row.dtype) == values, values, np.nan)
         return list(self._report(Observed.MATCH, variable, estimates, comparable))

@@ -8,25 +8,22 @@ a part of the circuit whose values cannot leave the range of a float has no expo
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from spncompile.arrays import Array, Floats, log
+from spncompile.arrays import Floats
 from spncompile.kernel import Type
 from spncompile.lowering.dataflow import Dataflow, Slot
 from spncompile.lowering.scaled_ops import (
     Add,
-    Align,
     Combine,
-    Dense,
     Logarithm,
     LogRatio,
     Multiply,
     Normalise,
-    Recheck,
     Shape,
     WeightedSum,
 )
@@ -64,19 +61,16 @@ class SumPlan(NamedTuple):
     top: Sequence[Slot]  # the exponent that the terms were brought to, if any
 
 
-class BlockPlan(NamedTuple):
-    inputs: Sequence[Slot]
-    outputs: Sequence[Slot]
-
-
 class Scaled:
     def __init__(self, flow: Dataflow, combine: Combine = Combine.ADD) -> None:
         self.flow, self.combine, self.real = flow, combine, flow.setting.real
         # In bits. Underflow loses at most 2**-126 in float32, which is far below the rounding error of 2**-range.
         self.range = 96.0 if self.real is Type.F32 else 900.0
+        # Terms with exponents lie within a span of `range`, so the one with the largest exponent outweighs any that
+        # alignment flushes to zero. A weight below 2**least_weight gets an exponent of its own.
+        self.least_term, self.most_term, self.least_weight = -0.75 * self.range, 0.25 * self.range, -0.5 * self.range
         self._one, self._zero = flow.constant(1.0), flow.constant(0.0)
         self._changeable = flow.setting.changeable
-        self._strips: dict[Hashable, list[Array]] = {}  # the constants of each task of a block
 
     def holds(self, low: float, high: float) -> bool:
         """Whether constants between 2**low and 2**high can do without exponents, now and later."""
@@ -97,7 +91,7 @@ class Scaled:
             high += factor.high
             zeros = factor.zeros if factor.zeros > zeros else zeros
         if len(mantissas) > FUSED_MANTISSAS:
-            mantissas = (self._multiplied(mantissas),)
+            mantissas = (self.multiplied(mantissas),)
         return Number(
             mantissas, exponents if len(exponents) <= FUSED_EXPONENTS else (self.added(exponents),), low, high, zeros
         )
@@ -119,86 +113,22 @@ class Scaled:
             sure = [low for low, zero in zip(lows, zeros, strict=True) if zero != UNMARKED]
             low = max(sure) if sure else min(lows)
             if low >= -self.range and low - max(highs) >= -self.range:
-                shape, slots = self._terms(terms, scaled=False)
+                shape, slots = self.padded(terms, scaled=False)
                 outputs = self.flow.add(_weighted_sum(self.combine, shape), (self.real,), slots, weights, len(terms))
                 total = Number((outputs[0],), shared, min(low, 0.0), max(highs), min(zeros))
                 return total, SumPlan(positions, shape, slots, weights, ())
 
-        # The term with the largest exponent must outweigh any that alignment flushes to zero.
-        least, shifted = -0.75 * self.range, min(logs) < -0.5 * self.range
+        least, most, shifted = self.least_term, self.most_term, min(logs) < self.least_weight
         if shifted:
-            weights, logs = _split_weights(np.array(weights)).tolist(), [0.0] * len(logs)
-        if shifted or min(lows) < least or max(highs) > 0.25 * self.range:
-            terms = [self._narrowed(term, least - weight) for term, weight in zip(terms, logs, strict=True)]
+            weights, logs = split_weights(np.array(weights)).tolist(), [0.0] * len(logs)
+        if shifted or min(lows) < least or max(highs) > most:
+            terms = [self.narrowed(term, least - weight, most) for term, weight in zip(terms, logs, strict=True)]
             lows, highs = tuple(t.low + w for t, w in zip(terms, logs, strict=True)), tuple(t.high for t in terms)
-        shape, slots = self._terms(terms, scaled=True, shifted=shifted)
+        shape, slots = self.padded(terms, scaled=True, shifted=shifted)
         outputs = self.flow.add(_weighted_sum(self.combine, shape), (self.real,) * 2, slots, weights, len(terms))
         high = max(highs) + (math.log2(2 * len(terms)) if shifted else 0)
         total = Number((outputs[0],), (outputs[1],), min(*lows, 0.0), high, MARKED)
         return total, SumPlan(positions, shape, slots, weights, outputs[1:])
-
-    def block(
-        self, terms: Sequence[Number], weights: Floats, tie: Hashable, for_flows: bool
-    ) -> tuple[list[Number], BlockPlan | None] | None:
-        """Sums over the same terms, as a matrix product. Blocks with equal `tie` have equal weights.
-
-        Weights near zero leave no proof against underflow. Such a block is checked at run time, which serves the
-        upward sweep only; so if it is `for_flows`, the result is None, and the caller takes the sums one by one.
-        """
-        smallest, smallest_row_peak, smallest_positive = self._weight_bounds(weights)
-        _, exponents, lows, highs, zeros = zip(*terms, strict=True)
-        shared, high = exponents[0], max(highs)
-        is_level = exponents.count(shared) == len(terms)
-        if is_level:
-            low = min(lows) + (smallest_positive if UNMARKED in zeros else smallest_row_peak)
-            is_worth_aligning = low < min(-0.25 * self.range, smallest - 8)
-            if low - high >= -self.range and not is_worth_aligning:
-                inputs = [self._multiplied(term.mantissas) for term in terms]
-                outputs = self.matrix_product(weights, inputs, self.combine, tie)
-                return [Number((slot,), shared, low, high, max(zeros)) for slot in outputs], BlockPlan(inputs, outputs)
-            low, high = max(smallest, low - high - 1) if UNMARKED not in zeros else smallest, 1.0
-        else:
-            terms, shared = [self._narrowed(term, -0.25 * self.range, 8) for term in terms], ()
-            low, high = smallest + min(term.low for term in terms), max(term.high for term in terms)
-        is_proved = low - high >= -self.range
-        if for_flows and not is_proved:
-            return None
-
-        shape, slots = self._terms(terms, scaled=not is_level)
-        top, *inputs = self.flow.add(Align(shape), [self.real] * (len(terms) + 1), slots, (), len(terms))
-        outputs = self.matrix_product(weights, inputs, self.combine, tie)
-        if is_proved:
-            shared = (self.added((*shared, top)),)
-            return [Number((slot,), shared, low, high, MARKED) for slot in outputs], BlockPlan(inputs, outputs)
-
-        terms = [self._narrowed(term, -0.25 * self.range, 8) for term in terms]
-        shape, slots = self._terms(terms, scaled=True, shifted=True)
-        low, high = -0.75 * self.range, 9 + math.log2(len(terms))
-        if (key := (tie, Recheck)) not in self._strips:
-            self._strips[key] = [np.append(2.0**low, _split_weights(weights.ravel()))]
-        operands, types = [self.added((*shared, top)), *outputs, *slots], [self.real] * (2 * len(weights))
-        pairs = self.flow.add(
-            Recheck(self.combine, shape), types, operands, self._strips[key][0], len(terms), [len(weights)]
-        )
-        return [Number((m,), (e,), low, high, MARKED) for m, e in zip(pairs[::2], pairs[1::2], strict=True)], None
-
-    def matrix_product(
-        self, matrix: Floats, inputs: Sequence[Slot], combine: Combine = Combine.ADD, tie: Hashable = None
-    ) -> Sequence[Slot]:
-        """Of plain slots, with no concern for range."""
-        rows, columns = matrix.shape
-        machine = self.flow.setting.machine
-        height = min(machine.strip_height, 1 << (rows - 1).bit_length())
-        padded = rows + -rows % height
-        per_task = height if machine.team > 1 else padded
-        if tie is None or tie not in self._strips:
-            strips = np.zeros((padded, columns), self.real.dtype)
-            strips[:rows] = matrix
-            self._strips[tie] = list(strips.reshape(-1, height, columns).mT.reshape(-1, per_task * columns))
-        op, outputs = Dense(combine, height), list[Slot]()
-        for part in self._strips[tie]:
-            outputs += self.flow.add(op, [self.real] * per_task, inputs, part, columns, [per_task])
-        return outputs[:rows]
 
     def normalised(self, number: Number) -> Number:
         operands = self.added(number.exponents), *number.mantissas
@@ -206,7 +136,7 @@ class Scaled:
         return Number((mantissa,), (exponent,), 0.0, 1.0, NEVER)
 
     def log(self, number: Number) -> Slot:
-        operands = self._multiplied(number.mantissas), self.added(number.exponents)
+        operands = self.multiplied(number.mantissas), self.added(number.exponents)
         return self.flow.once(Logarithm(), [self.real], operands)[0]
 
     def log_ratio(self, number: Number, given: Number) -> Slot:
@@ -218,14 +148,14 @@ class Scaled:
             return slots[0] if slots else self._zero
         return self.flow.once(ADD, (self.real,), slots, len(slots))[0]
 
-    def _multiplied(self, slots: tuple[Slot, ...]) -> Slot:
+    def multiplied(self, slots: tuple[Slot, ...]) -> Slot:
         return slots[0] if len(slots) == 1 else self.flow.once(MULTIPLY, (self.real,), slots, len(slots))[0]
 
-    def _narrowed(self, term: Number, least: float, most: float | None = None) -> Number:
-        fits = term.low >= least and term.high <= (0.25 * self.range if most is None else most)
-        return term if fits else self.normalised(term)
+    def narrowed(self, term: Number, least: float, most: float) -> Number:
+        """With a mantissa between 2**least and 2**most."""
+        return term if term.low >= least and term.high <= most else self.normalised(term)
 
-    def _terms(self, terms: Sequence[Number], scaled: bool, shifted: bool = False) -> tuple[Shape, list[Slot]]:
+    def padded(self, terms: Sequence[Number], scaled: bool, shifted: bool = False) -> tuple[Shape, list[Slot]]:
         """Pads the terms to one shape, and lists their slots."""
         mantissas = max([len(term.mantissas) for term in terms])
         ones = (self._one,) * mantissas
@@ -240,20 +170,12 @@ class Scaled:
             slots += (term.mantissas + ones)[:mantissas] + (term.exponents + zeros)[:exponents]
         return _shape(mantissas, exponents, UNMARKED in [term.zeros for term in terms], shifted), slots
 
-    def _weight_bounds(self, weights: Floats) -> tuple[float, float, float]:
-        """log2 of the smallest weight, of the smallest among each sum's largest, and of the smallest but for zeros."""
-        if self._changeable:
-            return -math.inf, -math.log2(weights.shape[1]) - 0.01, -math.inf
-        bounds = [weights.min(), weights.max(axis=1).min(), weights.min(initial=1, where=weights > 0)]
-        smallest, row_peak, positive = np.minimum(log(np.array(bounds)) / math.log(2), 0).tolist()
-        return smallest, row_peak, positive
-
 
 _shape = cache(Shape)
 _weighted_sum = cache(WeightedSum)
 
 
-def _split_weights(weights: Floats) -> Floats:
+def split_weights(weights: Floats) -> Floats:
     """A mantissa in [1, 2) and an exponent for each weight, interleaved."""
     fractions, twos = np.frexp(weights)
     return np.column_stack([2 * fractions, np.where(weights > 0, (twos - 1) / 2, -np.inf)]).ravel()

@@ -19,8 +19,9 @@ from spncompile.circuit import PRODUCT, Circuit
 from spncompile.kernel import Index, Value
 from spncompile.lowering.bundles import Bundles
 from spncompile.lowering.dataflow import Op, Operands, RealOp, Slot
+from spncompile.lowering.dense import Block, DenseBlocks
 from spncompile.lowering.randomness import Sites, generator
-from spncompile.lowering.scaled import BlockPlan, Number, Scaled, SumPlan
+from spncompile.lowering.scaled import Number, Scaled, SumPlan
 from spncompile.lowering.scaled_ops import Shape, Terms
 
 DENSE_EDGES = 16  # a smaller block is no quicker as a matrix product
@@ -36,7 +37,7 @@ class Share(Enum):
 class Upward:
     outputs: list[Number] = field(default_factory=list)
     sums: dict[int, SumPlan] = field(default_factory=dict)
-    blocks: dict[int, BlockPlan] = field(default_factory=dict)  # by the first of their sums
+    blocks: dict[int, Block] = field(default_factory=dict)  # by the first of their sums
 
 
 class EdgeFlows(NamedTuple):
@@ -54,7 +55,7 @@ class Downward(NamedTuple):
 
 
 def sweep_up(system: Scaled, bundles: Bundles, for_flows: bool = False) -> Upward:
-    circuit, upward = bundles.circuit, Upward()
+    circuit, upward, dense = bundles.circuit, Upward(), DenseBlocks(system)
     pool, starts = circuit.parameters, circuit.parameter_start.tolist()
     factors, unfused = bundles.factors, bundles.unfused
     value: dict[int, Number] = {
@@ -68,10 +69,9 @@ def sweep_up(system: Scaled, bundles: Bundles, for_flows: bool = False) -> Upwar
             continue
         terms = [value[child] for child in children]
         is_dense = len(nodes) > 2 and len(nodes) * len(terms) >= DENSE_EDGES
-        if is_dense and (block := system.block(terms, circuit.weights_of(nodes), _tie(starts, nodes), for_flows)):
-            value.update(zip(nodes, block[0], strict=True))
-            if block[1]:
-                upward.blocks[node] = block[1]
+        if is_dense and (block := dense.sums(terms, circuit.weights_of(nodes), _tie(starts, nodes), for_flows)):
+            value.update(zip(nodes, block.values, strict=True))
+            upward.blocks[node] = block
             continue
         for node in nodes:
             value[node], plan = system.sum(terms, pool[starts[node] : starts[node] + len(terms)].tolist())
@@ -85,7 +85,7 @@ def sweep_up(system: Scaled, bundles: Bundles, for_flows: bool = False) -> Upwar
 def sweep_down(
     system: Scaled, circuit: Circuit, upward: Upward, root: Slot, share: Share, sites: Sites | None = None
 ) -> Downward:
-    flow, real = system.flow, system.real
+    flow, real, dense = system.flow, system.real, DenseBlocks(system)
     zero, one = flow.constant(0.0), flow.constant(1.0)
     starts, is_leaf = circuit.parameter_start.tolist(), (circuit.kind > PRODUCT).tolist()
     incoming: dict[int, list[Slot]] = defaultdict(list)
@@ -117,7 +117,7 @@ def sweep_down(
             # Seen from its children, a block is one sum whose weights are the rows of W, mixed by flow / value.
             flows, weights = [flow_of(node) for node in nodes], circuit.weights_of(nodes)
             ratios = flow.add(Divide(), [real] * len(nodes), _interleaved(flows, block.outputs), (), len(nodes))
-            mixed = system.matrix_product(weights.T, ratios, tie=(_tie(starts, nodes), "transposed"))
+            mixed = dense.matrix_product(weights.T, ratios, tie=_tie(starts, nodes))
             terms = _interleaved(block.inputs, mixed)
             plan = SumPlan(range(len(children)), Shape(2, 0), terms, [1.0] * len(children), ())
             send(children, split(system.added(tuple(flows)), plan))

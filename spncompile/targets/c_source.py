@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -86,14 +87,21 @@ class Unit:
         return sorted((table for table in self.tables if table.is_parameter), key=lambda table: -table.type.bits)
 
     def parameter_bytes(self) -> bytes:
-        return b"".join(np.asarray(t.values, t.type.dtype.newbyteorder("<")).tobytes() for t in self.parameters)
+        tables = (np.asarray(t.values, t.type.dtype.newbyteorder("<")).tobytes() for t in self.parameters)
+        return b"".join([self.layout.to_bytes(8, "little"), *tables])
+
+    @property
+    def layout(self) -> int:
+        """A hash of everything but the parameters' values."""
+        code = [list(section.dialect.definitions.values()) for section in self.sections]
+        tables = [len(t.values) if t.is_parameter else t.values.tobytes() for t in self.tables]
+        return int.from_bytes(hashlib.sha256(repr((code, tables)).encode()).digest()[:7])
 
     def workspace_bytes(self, batch: Section) -> int:
         """Enough for a batch section's workspace, which includes one for a single row."""
         single = self.sections[self.sections.index(batch) - 1]
-        counts = [(b, count * LARGEST_TILE + 64) for b, count in batch.workspace.items()] + list(
-            single.workspace.items()
-        )
+        counts = [(buffer, count * LARGEST_TILE + 64) for buffer, count in batch.workspace.items()]
+        counts += single.workspace.items()
         return sum(count * buffer.type.bits // 8 + 8 for buffer, count in counts) + 16
 
     def files(self) -> dict[str, str | bytes]:
@@ -109,17 +117,14 @@ class Unit:
     def _for_firmware(self, program: Program) -> Program:
         """The same program, unless it uses double arithmetic that float32 pairs could replace."""
         uses_double = any(buffer.type is Type.F64 for buffer in program.schedule.tables)
-        return (
-            self._program(program.query.name, Type.F32, FIRMWARE)
-            if uses_double and program.row is Type.F32
-            else program
-        )
+        if not uses_double or program.row is Type.F64:
+            return program
+        return self._program(program.query.name, Type.F32, FIRMWARE)
 
     def _add_section(self, row: Type, is_batch: bool, is_optional_double: bool, programs: list[Program]) -> None:
         prefix = "double_" * is_optional_double + "vector_" * is_batch
-        section = Section(
-            row, is_batch, is_optional_double, (VectorDialect if is_batch else Dialect)(self.name, prefix)
-        )
+        dialect = (VectorDialect if is_batch else Dialect)(self.name, prefix)
+        section = Section(row, is_batch, is_optional_double, dialect)
         self.sections.append(section)
         for program in programs:
             function = program.function(hints=is_batch)
@@ -127,13 +132,10 @@ class Unit:
             tile = define(section.dialect, function, f"{function.name}_tile")
             call, query = f"{tile}({', '.join(arguments)})", program.query
             given = [*query.inputs, "out", "work", *["count"] * is_batch]
-            given += ["parameters"] * self.source.options.changeable + [
-                "seed",
-                "first_row" if is_batch else "row",
-            ] * query.is_random
-            section.entries.append(
-                Entry(program, call, [name for name in given if not re.search(rf"\b{name}\b", call)])
-            )
+            given += ["parameters"] * self.source.options.changeable
+            given += ["seed", "first_row" if is_batch else "row"] * query.is_random
+            unused = [name for name in given if not re.search(rf"\b{name}\b", call)]
+            section.entries.append(Entry(program, call, unused))
             for buffer, count in program.schedule.workspace.items():
                 section.workspace[buffer] = max(section.workspace.get(buffer, 0), count)
 
@@ -147,9 +149,8 @@ class Unit:
         if isinstance(parameter, Buffer) and parameter in program.schedule.workspace:
             member = f"work->{parameter.name}"
             return f"({scalar_type(parameter.type)} *){self.name}_v_aligned({member})" if is_batch else member
-        strides = dict.fromkeys(query.inputs, self.source.circuit.variables) | {
-            "out": program.width * (not query.is_total)
-        }
+        strides = dict.fromkeys(query.inputs, self.source.circuit.variables)
+        strides["out"] = 0 if query.is_total else program.width
         if isinstance(parameter, Buffer):
             return parameter.name + f" + first * {strides[parameter.name]}" * (is_batch and strides[parameter.name] > 0)
         given = {f"{matrix}_stride": str(stride) for matrix, stride in strides.items()}

@@ -20,7 +20,10 @@ LIBRARY = "model.so"
 
 
 def flags(variable: str) -> list[str]:
-    return shlex.split(os.environ.get(variable, ""))
+    try:
+        return shlex.split(os.environ.get(variable, ""))
+    except ValueError as error:
+        raise ToolchainError(f"${variable} cannot be split into words: {error}") from None
 
 
 def find_compiler(variable: str, usual: Sequence[str], complaint: str) -> list[str]:
