@@ -16,6 +16,7 @@ from spncompile.kernel import Buffer, Type
 from spncompile.kernel.pair import split
 from spncompile.lowering.dataflow import CACHE_LINE, CODE, Dataflow, Op, Setting, bank, pool, scratch
 
+FETCH_LEAD = 48  # tasks
 UNROLLED_ARITIES = range(1, 5)
 UNROLLED_KERNELS = 8  # each costs compile time
 
@@ -69,7 +70,7 @@ def schedule(flow: Dataflow) -> Schedule:
     needs = [list({flow.producers[slot]: None for slot in task.inputs}) for task in flow.tasks]
     order = _depth_first(flow, needs)
     kernels, kernel_of = _choose_kernels(flow, order)
-    serial = _batched(flow, order, needs, kernel_of)
+    serial = _batched(flow, _with_fetches_early(flow, order, needs), needs, kernel_of)
     places, workspace = _allocate(flow, zip(reversed(serial)))
     team = flow.setting.machine.team
     if team == 1 or layers.suits_one_worker(flow, order, workspace):
@@ -142,6 +143,17 @@ def _depth_first(flow: Dataflow, needs: list[list[int]]) -> list[int]:
             pending.append(~number)
             pending += needs[number]
     return order
+
+
+def _with_fetches_early(flow: Dataflow, order: list[int], needs: list[list[int]]) -> list[int]:
+    """Moves the tasks that start a fetch, and what they need, forward, so that other work hides the wait."""
+    if not any(flow.tasks[number].op.runs_ahead for number in order):
+        return order
+    position = {number: at - FETCH_LEAD * flow.tasks[number].op.runs_ahead for at, number in enumerate(order)}
+    for number in reversed(order):
+        for earlier in needs[number]:
+            position[earlier] = min(position[earlier], position[number])
+    return sorted(order, key=position.__getitem__)
 
 
 def _choose_kernels(flow: Dataflow, order: list[int]) -> tuple[tuple[Kernel, ...], list[int]]:

@@ -50,6 +50,7 @@ class Op:
     """A kind of task. The first line of a subclass's docstring goes into the generated code."""
 
     role: ClassVar[str] = "constants"
+    runs_ahead: ClassVar[bool] = False  # whether it starts to fetch what a later task will read
     unrolls: ClassVar[bool] = True  # whether its loop is light enough to gain from unrolling
 
     @property

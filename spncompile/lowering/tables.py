@@ -159,8 +159,10 @@ def _look_up_rows(system: Scaled, bundles: Bundles, entries: Entries) -> Entries
         width = len(block) + -len(block) % BLOCK
         rows = np.zeros((entries.tables.shape[1], width), system.real.dtype)
         rows[:, : len(block)] = np.exp(entries.tables[block]).T
-        types, code = [Type.I32] + [system.real] * width, [int(entries.codes[0])]
-        for at, slot in zip(block, system.flow.add(LookUpRows(), types, code, rows.ravel(), width)[1:], strict=False):
+        table = rows.ravel()
+        starts = system.flow.add(FindRows(), [Type.I32], [int(entries.codes[0])], table, width)
+        slots = system.flow.add(LookUpRows(), [system.real] * width, starts, table, width)
+        for at, slot in zip(block, slots, strict=False):
             number = Number((slot,), (), lows[at], highs[at], UNMARKED if has_zeros[at] else NEVER)
             bundles.include(entries.bundles[at], number)
     return Entries(*(np.delete(column, chosen, axis=0) for column in entries))
@@ -188,15 +190,24 @@ class LookUp(RealOp):
 
 
 @dataclass(frozen=True)
-class LookUpRows(RealOp):
-    """Reads the row of a table that a code chooses, one slot per column."""
+class FindRows(RealOp):
+    """Finds where the row that a code chooses starts in a table, and asks the cache for it."""
+
+    runs_ahead = True
 
     def trace(self, t: Operands) -> None:
-        offsets, outputs, code, table = t.slots(1), t.slots(t.arity), t.slots(1), t.constants
-        offsets.store(code.load(0, Type.I32) * t.arity)
-        rows = offsets.element(0, Type.I32)
-        for first in t.k.range(t.arity, step=BLOCK, name="first"):  # all the misses overlap
-            t.k.prefetch(table.buffer, table.base + first, rows)
+        starts, code = t.slots(1), t.slots(1)
+        starts.store(code.load(0, Type.I32) * t.arity)
+        for first in t.k.range(t.arity, step=BLOCK, name="first") if t.k.hints else ():
+            t.k.prefetch(t.constants.buffer, t.constants.base + first, starts.element(0, Type.I32))
+
+
+@dataclass(frozen=True)
+class LookUpRows(RealOp):
+    """Reads the chosen row of a table, one slot per column."""
+
+    def trace(self, t: Operands) -> None:
+        outputs, rows, table = t.slots(t.arity), t.slots(1).element(0, Type.I32), t.constants
         for first in t.k.range(t.arity, step=BLOCK, name="first"):
             slots = tuple(outputs.number(first + column) for column in range(BLOCK))
             t.k.body.append(Transfer(True, table.buffer, table.base + first, rows, bank(t.real), slots))
