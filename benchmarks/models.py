@@ -61,7 +61,7 @@ def grid_tree(variables: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     side = math.isqrt(variables - 1) + 1
     links = [(p, q) for p in range(variables) for q in (p + 1, p + side) if q < variables and (q % side or q - p > 1)]
     lengths = np.random.default_rng(seed).random(len(links)) + 1
-    tree = csgraph.minimum_spanning_tree(coo_array((lengths, np.transpose(links)), (variables, variables)).tocsr())
+    tree = csgraph.minimum_spanning_tree(coo_array((lengths, np.int32(links).T), (variables, variables)).tocsr())
     centre = csgraph.shortest_path(tree, directed=False, unweighted=True).max(axis=1).argmin()
     order, parents = csgraph.breadth_first_order(tree, centre, directed=False)
     return order, np.maximum(parents, -1)

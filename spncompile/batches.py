@@ -22,6 +22,7 @@ TILE = 128  # pieces are multiples of every engine's tile
 COPIED_BYTES = 1 << 19  # a converted piece stays in cache
 LONGEST_STRIDE = (1 << 31) // TILE  # offsets within a tile have 32 bits
 PIECE_SECONDS = 0.05  # so that an interrupt is heard
+PIECES_PER_THREAD = 8  # so that a thread that starts late, or is slowed, holds up little
 THREADED_SECONDS = 0.0003  # quicker work is done before another thread has woken
 
 
@@ -66,7 +67,7 @@ class Batches:
         seconds = rows * self._seconds_per_row
         threads = self._threads if seconds >= THREADED_SECONDS else 1
         by_column = all(map(self._has_columns, inputs))
-        size = min(PIECE_SECONDS / self._seconds_per_row, rows / threads / (4 if seconds > 0.01 and threads > 1 else 1))
+        size = min(PIECE_SECONDS / self._seconds_per_row, rows / threads / (PIECES_PER_THREAD if seconds > 0.002 and threads > 1 else 1))
         if not by_column and not all(map(self._has_rows, inputs)):
             size = min(size, COPIED_BYTES / (columns * self._dtype.itemsize))
         starts = range(0, rows, max(1, -int(-size // TILE)) * TILE)

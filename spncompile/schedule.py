@@ -45,7 +45,7 @@ class Schedule:
     tables: dict[Buffer, Array]
     workspace: dict[Buffer, int]  # elements per row
     steps: list[tuple[int, int]]  # (kernel, tasks)
-    blocked_share: float  # of the work, in ops with several accumulators
+    blocked_share: float  # of the work, in ops with many accumulators
     workers: int = 1  # that share a tile. If several, the schedule is layered, and each needs scratch of its own
 
     @property
@@ -95,7 +95,7 @@ def _tabulated(
     pools, team = _Pools(), flow.setting.machine.team
     openers = {step[0] for level in levels for step in level}
     destinations = [pools.destination(kernel.op, flow.setting) for kernel in kernels]
-    is_blocked = [kernel.op.accumulators > 1 for kernel in kernels]
+    is_blocked = [kernel.op.accumulators > 2 for kernel in kernels]
     code, steps = array("i", [0]), []
     current, count_at, blocked, work = -1, 0, 0, 1
     for number in order:

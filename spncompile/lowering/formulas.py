@@ -67,8 +67,7 @@ class Formulas:
             alike[tuple(inputs[start:stop].ravel().tolist())].append((bundle, constants[start:stop]))
         height = system.flow.setting.machine.bundle_height
         for slots, members in alike.items():
-            cut = len(members) - len(members) % height
-            for batch in [members[at : at + height] for at in range(0, cut, height)] + [[one] for one in members[cut:]]:
+            for batch in (members[at : at + height] for at in range(0, len(members), height)):
                 density = Density(self.family, constants.shape[1], len(batch), bundles.maximising)
                 table = np.hstack([part for _, part in batch])
                 outputs = system.flow.add(density, [system.real] * 2 * len(batch), slots, table.ravel(), len(table))

@@ -54,7 +54,7 @@ def device_array(gpu: int, like: Array, copy: bool) -> Any:
         from pycuda import driver, gpuarray
     except ImportError as error:
         raise DeviceError(
-            f"results on the GPU need PyCUDA ({error}): pip install 'spncompile[cuda]', or pass a NumPy array"
+            f"results on the GPU need PyCUDA ({error}): install pycuda, or pass a NumPy array"
         ) from None
     contexts = vars(_thread).setdefault("contexts", {})
     if gpu not in contexts:
