@@ -67,7 +67,10 @@ class Batches:
         seconds = rows * self._seconds_per_row
         threads = self._threads if seconds >= THREADED_SECONDS else 1
         by_column = all(map(self._has_columns, inputs))
-        size = min(PIECE_SECONDS / self._seconds_per_row, rows / threads / (PIECES_PER_THREAD if seconds > 0.002 and threads > 1 else 1))
+        size = min(
+            PIECE_SECONDS / self._seconds_per_row,
+            rows / threads / (PIECES_PER_THREAD if seconds > 0.002 and threads > 1 else 1),
+        )
         if not by_column and not all(map(self._has_rows, inputs)):
             size = min(size, COPIED_BYTES / (columns * self._dtype.itemsize))
         starts = range(0, rows, max(1, -int(-size // TILE)) * TILE)

@@ -53,9 +53,7 @@ def device_array(gpu: int, like: Array, copy: bool) -> Any:
     try:
         from pycuda import driver, gpuarray
     except ImportError as error:
-        raise DeviceError(
-            f"results on the GPU need PyCUDA ({error}): install pycuda, or pass a NumPy array"
-        ) from None
+        raise DeviceError(f"results on the GPU need PyCUDA ({error}): install pycuda, or pass a NumPy array") from None
     contexts = vars(_thread).setdefault("contexts", {})
     if gpu not in contexts:
         driver.init()
