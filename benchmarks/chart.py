@@ -4,7 +4,7 @@ import html
 import math
 from collections.abc import Sequence
 
-LEFT, WIDTH, TOP, PITCH, MOST = 200, 470, 50, 22, 64
+LEFT, WIDTH, TOP, PITCH, MOST = 200, 470, 50, 22, 256
 SERIES = {"complete rows": "#1b6ca8", "a fifth missing": "#e08a1e"}
 
 
@@ -18,7 +18,7 @@ def svg(rows: Sequence[tuple[str, float, float]]) -> str:
     parts = ['<rect width="100%" height="100%" fill="white"/>', '<text x="12" y="22">Speed-up over the baseline</text>']
     for at, (name, colour) in enumerate(SERIES.items()):
         parts.append(f'<text x="{LEFT + 200 + 140 * at}" y="22" fill="{colour}">&#9679; {name}</text>')
-    for tick in 1, 2, 4, 8, 16, 32, 64:
+    for tick in (2**power for power in range(MOST.bit_length())):
         parts.append(f'<path d="M{x(tick)} {TOP - 14}V{bottom - 6}" stroke="{"#333" if tick == 1 else "#ddd"}"/>')
         parts.append(f'<text x="{x(tick)}" y="{bottom + 10}" text-anchor="middle">{tick}x</text>')
     for at, (name, *ratios) in enumerate(sorted(rows, key=lambda row: -row[1])):

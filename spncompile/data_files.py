@@ -56,6 +56,10 @@ def _read_text(text: str, circuit: Circuit, header: bool | None) -> Array:
     ]
     if not body:
         raise InputError("there are no rows")
+    if width > 1 and not any(body[-1][1]):
+        raise InputError(
+            f"line {body[-1][0]} has only separators: delete it, or write NA if it is a row with no values"
+        )
     if header is None and not names and width > 2 and body[0][1] == list(map(str, range(width))):
         raise InputError(f"line {body[0][0]} could be column numbers or data: pass --header or --no-header")
     if not (names and names[-1]) and all(len(cells) == circuit.variables + 1 and not cells[-1] for _, cells in body):
@@ -88,13 +92,22 @@ def _cells(text: str) -> list[tuple[int, list[str]]]:
 def _columns(names: list[str] | None, circuit: Circuit) -> list[int]:
     """Where each variable is in a line: by name if the model and the table both have names."""
     if names and circuit.features:
-        for feature in circuit.features:
-            if (count := names.count(feature)) != 1:
-                raise InputError(f"the header has {count or 'no'} columns named {feature!r}")
-        return list(map(names.index, circuit.features))
+        columns = [_position(feature, names) for feature in circuit.features]
+        if len(set(columns)) < len(columns):
+            raise InputError("two of the model's features differ only in case, and the header has just one of them")
+        return columns
     if names and len(names) != circuit.variables:
         raise InputError(f"the header has {len(names)} columns, but the model has {circuit.variables} variables")
     return list(range(circuit.variables))
+
+
+def _position(feature: str, names: list[str]) -> int:
+    """Case counts only where it tells two columns apart."""
+    alike = [at for at, name in enumerate(names) if name.casefold() == feature.casefold()]
+    found = [at for at in alike if names[at] == feature] or alike
+    if len(found) != 1:
+        raise InputError(f"the header has {len(found) or 'no'} columns named {feature!r}")
+    return found[0]
 
 
 def _numbers(line: int, cells: list[str], width: int, columns: list[int]) -> list[float]:

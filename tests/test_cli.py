@@ -73,6 +73,7 @@ TABLES = {
     "a title and blank lines": lambda text: "Wines of 1991\n\n" + text.replace("\n", "\n\n"),
     "words for missing": lambda text: text.replace(",,", ",NA,").replace(",,", ",?,"),
     "a separator at each line's end": lambda text: text.replace("\n", ",\n"),
+    "capitals": str.upper,
     "padding": lambda text: text.replace(",", ", "),
     "reordered, with an extra column": reordered,
 }
@@ -152,6 +153,7 @@ def test_inspect_prints_every_stage():
         (["run", WINE, "BAD"], NAMES, "there are no rows"),
         (["run", WINE, "BAD"], "", "there are no rows"),
         (["run", WINE, "BAD"], "1,5;" * 13 + "1.515", "disagree on the decimal mark"),
+        (["run", WINE, "BAD"], ROWS.read_text() + "," * 13, "line 14 has only separators"),
         (["run", WINE, "absent.csv"], "", "absent.csv: No such file"),
         (["run", WINE, ROWS, "--seed", "1"], "", "only for --query sample"),
         (["run", WINE, ROWS, "--query", "log_conditional"], "", "needs --given"),
