@@ -12,7 +12,7 @@ import spncompile as spn
 from benchmarks import models
 from spncompile import verification
 from spncompile.targets.cpu import CpuEngine
-from spncompile.targets.processor import ENTRY, Processor
+from spncompile.targets.processor import ENTRY, Processor, host
 
 ARM = Processor("aarch64-unknown-linux-gnu", "generic", "+neon")
 CIRCUITS = {
@@ -93,3 +93,16 @@ def test_neon_under_qemu(name, tmp_path):
     for query in "mpe", "sample", "moments", "flows":
         assert verification.check(model, query, x).passed
     assert "fmul\tv" in run("aarch64-linux-gnu-objdump", "-d", tmp_path / "kernel.o")
+
+
+@pytest.mark.parametrize("limit", ["", "avx2", "sse2"])
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_tables_of_every_size(limit, precision, monkeypatch):
+    """Each processor reads some sizes in registers and gathers from the rest."""
+    monkeypatch.delenv("SPNCOMPILE_ISA", raising=False)
+    if limit and f"+{limit}" not in host().features.split(","):
+        limit = ""  # this processor cannot stand in for that one
+    monkeypatch.setenv("SPNCOMPILE_ISA", limit)
+    rng, sizes = np.random.default_rng(0), [2, 3, 7, 8, 15, 16, 23, 31, 32, 51, 63, 64, 99, 127, 128, 255, 256]
+    circuit = spn.Product(spn.Categorical(rng.dirichlet(np.ones(size)), at) for at, size in enumerate(sizes))
+    assert_matches_reference(spn.compile(circuit, precision=precision), rng.integers(sizes, size=(600, len(sizes))))

@@ -305,7 +305,7 @@ class Local:
 class Element:
     """`buffer[base + index]`, with a uniform base. `span`, if known, bounds a varying index.
 
-    A bounded table is padded, so an emitter may read all of it into registers.
+    A bounded table is padded to that power of two, so an emitter may read all of it into registers.
     """
 
     buffer: Buffer

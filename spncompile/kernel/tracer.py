@@ -30,6 +30,7 @@ class Tracer:
 
     def load(self, buffer: Buffer, base: Index, offset: Value | None = None, span: int | None = None) -> Value:
         """`buffer[base + offset]`. Only the offset may vary; `span` is a bound on it."""
+        assert span is None or span.bit_count() == 1, "a table for registers is padded to a power of two"
         if offset is not None and not offset.varying:
             base, offset = offset + base, None
         return self.pin(Element(buffer, index(base), offset, span), buffer.type, buffer.varying or offset is not None)

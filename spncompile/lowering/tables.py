@@ -181,7 +181,11 @@ class LookUp(RealOp):
 
         def entry(term: Index) -> Value:
             start = t.constants.base + term * self.span
-            return t.k.load(t.constants.buffer, start, codes.load(term, self.code_type).to(Type.I32), self.span)
+            code, is_padded = (
+                codes.load(term, self.code_type).to(Type.I32),
+                self.span <= t.setting.machine.largest_table,
+            )
+            return t.k.load(t.constants.buffer, start, code, self.span if is_padded else None)
 
         if self.in_logs:
             outputs.store(*elementary.split_exp(t.fold("sum", t.real(-0.0), lambda s, i: s + entry(i)), t.real))
