@@ -9,7 +9,8 @@ from accuracy import assert_accurate
 from click.testing import CliRunner
 
 import spncompile as spn
-from spncompile.cli import STAGES, main
+from spncompile.cli import main
+from spncompile.cli.inspect import STAGES
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 WINE, ROWS = EXAMPLES / "wine.json", EXAMPLES / "wine.csv"

@@ -1,0 +1,24 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import click
+
+from spncompile import __version__
+from spncompile.cli.compile import compile_command
+from spncompile.cli.convert import convert_command
+from spncompile.cli.inspect import inspect_command
+from spncompile.cli.run import run_command
+from spncompile.cli.verify import verify_command
+
+COMMANDS = [
+    compile_command,
+    convert_command,
+    inspect_command,
+    run_command,
+    verify_command,
+]
+
+
+@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__)
+def main() -> None:
+    """Compile probabilistic circuits to native code."""

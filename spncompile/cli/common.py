@@ -1,0 +1,75 @@
+"""What the commands share: the model argument, common options, and errors as messages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import spncompile as spn
+from spncompile.errors import Error
+
+if TYPE_CHECKING:
+    from spncompile.circuit import Circuit
+
+Command = Callable[..., None]
+
+
+class Failure(click.ClickException):
+    exit_code = 2  # 1 is kept for a mismatch
+
+
+@contextmanager
+def errors_as_messages() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise Failure(str(error)) from None
+    except BrokenPipeError:
+        raise  # click ends quietly
+    except OSError as error:
+        raise Failure(f"{error.filename or 'the output'}: {error.strerror}") from None
+    except MemoryError:
+        raise Failure("there is not enough memory") from None
+
+
+def model_command(name: str) -> Callable[[Command], click.Command]:
+    """A command whose first argument is a model file. It gets the circuit."""
+
+    def decorate(function: Command) -> click.Command:
+        @click.command(name)
+        @click.argument("model", type=click.Path(path_type=Path))
+        @click.option("--features", metavar="NAMES", help="The columns' names, in order and separated by commas.")
+        @wraps(function)
+        def command(model: Path, features: str | None, **options: Any) -> None:
+            with errors_as_messages():
+                function(spn.load(model, features=None if features is None else listed(features)), **options)
+
+        return command
+
+    return decorate
+
+
+precision_option = click.option("--precision", type=click.Choice(["float32", "float64"]), default="float32")
+label_option = click.option("--label", metavar="COLUMN", help="The class column, for predict_proba.")
+header_option = click.option("--header/--no-header", default=None, help="Whether DATA has one.  [default: detect]")
+queries_option = click.option(
+    "--query", "queries", metavar="QUERY", multiple=True, default=["log_likelihood"], help="May be repeated."
+)
+
+
+def listed(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",")] if text else []
+
+
+def column(circuit: Circuit, text: str | None) -> int | None:
+    """A column's name, or else its number."""
+    from spncompile.rows import as_column
+
+    if text is None:
+        return None
+    return as_column(circuit, int(text) if text.isdecimal() and text not in (circuit.features or ()) else text)
