@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "circuit": "Circuit Product Sum as_circuit",
-    "errors": "CircuitError DeviceError Error FormatError InputError ToolchainError UnsupportedError",
+    "errors": "CircuitError DataWarning DeviceError Error FormatError InputError ToolchainError UnsupportedError",
     "formats": "load save",
     "importers": "convert",
     "inspection": "inspect",
@@ -21,12 +21,14 @@ _HOMES = {
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 
-__all__ = [*_HOME_OF, "reference"]
+_PACKAGES = "learn", "reference"
+
+__all__ = [*_HOME_OF, *_PACKAGES]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "reference":
-        return import_module("spncompile.reference")
+    if name in _PACKAGES:
+        return import_module(f"spncompile.{name}")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'spncompile' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"spncompile.{_HOME_OF[name]}"), name)

@@ -21,6 +21,10 @@ class UnsupportedError(Error, ValueError):
     """A valid request that has no exact answer, or no implementation on the chosen target."""
 
 
+class DataWarning(UserWarning):
+    """Data was accepted, in a way that its owner should know of."""
+
+
 class ToolchainError(Error, RuntimeError):
     """An external tool is missing or failed."""
 

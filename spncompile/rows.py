@@ -1,12 +1,14 @@
 """Checks the arguments of a query, for the compiled models and the reference alike."""
 
 import operator
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spncompile.arrays import Array, Floats
+from spncompile.cells import Cells, Texts, cells_of, column_keys, is_frame, values_of
 from spncompile.circuit import Circuit
 from spncompile.device_rows import DeviceRows
 from spncompile.errors import InputError
@@ -24,8 +26,8 @@ def as_rows(circuit: Circuit, x: Any, name: str = "x") -> tuple[Array, bool]:
 
     `DeviceRows` stay what they are.
     """
-    if circuit.features and hasattr(x, "columns"):
-        x = _in_model_order(circuit.features, x)
+    if is_frame(x) or (circuit.category_names and not isinstance(x, DeviceRows) and _has_texts(x)):
+        x = _from_columns(circuit, x, name)
     rows: Any = x if isinstance(x, DeviceRows) else _as_array(x, name)
     if rows.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, not {rows.dtype}")
@@ -94,11 +96,55 @@ def _repeated(rows: Any, count: int) -> Any:
     return np.atleast_2d(rows) if count == 1 else np.broadcast_to(rows, (count, rows.shape[-1]))
 
 
-def _in_model_order(features: tuple[str, ...], frame: Any) -> Any:
+def positions_of(features: Sequence[str], names: Sequence[Any]) -> list[int]:
+    """Where each feature is among a table's columns. Case counts only where it tells two columns apart."""
+    alike = defaultdict(list)
+    for at, name in enumerate(names):
+        alike[str(name).casefold()].append(at)
+    positions = []
+    for feature in features:
+        found = [at for at in alike[feature.casefold()] if names[at] == feature] or alike[feature.casefold()]
+        if len(found) != 1:
+            raise InputError(f"the table has {f'{len(found)} columns' if found else 'no column'} named {feature!r}")
+        positions += found
+    if len(set(positions)) < len(positions):
+        raise InputError("two of the model's features differ only in case, and the table has just one of them")
+    return positions
+
+
+def rows_of(circuit: Circuit, columns: Sequence[Cells], titles: Sequence[str], first_row: int = 0) -> Array:
+    """From one column per variable. Text in a column that the model ignores is missing."""
+    ignored = set(range(circuit.variables)) - set(circuit.scope.tolist())
+    values = [
+        np.full(len(cells.indices), np.nan)
+        if isinstance(cells, Texts) and at in ignored
+        else values_of(cells, circuit.category_names.get(at), title, first_row)
+        for at, (cells, title) in enumerate(zip(columns, titles, strict=True))
+    ]
+    return np.array(values).T
+
+
+def _has_texts(x: Any) -> bool:
+    return isinstance(x, list | tuple | np.ndarray) and np.asarray(x, getattr(x, "dtype", object)).dtype.kind in "OU"
+
+
+def _from_columns(circuit: Circuit, x: Any, name: str) -> Any:
     """A data frame with named columns is matched by name, so that their order cannot mislead."""
-    names = list(frame.columns)
-    if not any(isinstance(name, str) for name in names):
-        return frame
-    if absent := [feature for feature in features if feature not in names]:
-        raise InputError(f"the table has no column named {absent[0]!r}")
-    return frame[list(features)]
+    if is_frame(x):
+        keys = column_keys(x)
+        if circuit.features and any(isinstance(key, str) for key in keys):
+            keys = [keys[at] for at in positions_of(circuit.features, keys)]
+        elif not (circuit.category_names or isinstance(x, Mapping)):
+            return x
+        columns = [x[key] for key in keys]
+    elif (array := np.asarray(x, object)).ndim in (1, 2):
+        keys, columns = list(range(array.shape[-1])), list(array.T)
+    else:
+        return x
+    if len(columns) != circuit.variables:
+        raise InputError(f"{name} has {len(columns)} columns, but the model has {circuit.variables} variables")
+    if len({np.shape(column)[:1] for column in columns}) > 1:
+        raise InputError(f"the columns of {name} must be equally long")
+    is_single, titles = not np.shape(columns[0]), list(map(repr, keys))
+    cells = [cells_of([column] if is_single else column, title) for column, title in zip(columns, titles, strict=True)]
+    return rows_of(circuit, cells, titles)[0 if is_single else ...]

@@ -14,7 +14,15 @@ from numpy.typing import ArrayLike
 from spncompile.arrays import Array, Floats
 from spncompile.circuit.graph import FIRST_LEAF, PRODUCT, SUM, Circuit, Family
 from spncompile.circuit.normalise import normalised
-from spncompile.circuit.validate import Namer, check_features, check_parameters, check_scopes, check_table, namer
+from spncompile.circuit.validate import (
+    Namer,
+    check_category_names,
+    check_features,
+    check_parameters,
+    check_scopes,
+    check_table,
+    namer,
+)
 from spncompile.errors import CircuitError
 
 Key = TypeVar("Key", bound=Hashable)
@@ -106,8 +114,7 @@ class Builder:
     def rebuild(self, outputs: Sequence[int]) -> Circuit:
         """Finishes a rewrite of the base circuit that is known to keep its distribution. No node is dropped."""
         assert self._base is not None
-        circuit = self._assemble(outputs, self._base.log_partitions)
-        return replace(circuit, variables=self._base.variables, features=self._base.features)
+        return self._assemble(outputs, self._base.log_partitions).with_columns_of(self._base)
 
     def _assemble(self, outputs: Sequence[int] | Array, log_scale: ArrayLike) -> Circuit:
         kind, link_start, link_count, parameter_start, parameter_count = np.array(self._table).reshape(-1, 5).T
@@ -170,6 +177,7 @@ def checked(circuit: Circuit, locate: Callable[[int], str] | None = None) -> Cir
         raise CircuitError(f"the circuit has {columns} variables, but only {len(circuit.features)} are named")
     if (columns := max(columns, len(circuit.features or ()))) != circuit.variables:
         circuit = circuit.widened(columns)
+    check_category_names(circuit)
     return normalised(circuit, name)
 
 

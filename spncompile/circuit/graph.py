@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -73,6 +73,7 @@ class Circuit:
     families: tuple[type[Family], ...]
     variables: int  # the number of columns in a row
     features: tuple[str, ...] | None = None
+    category_names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # the texts of the values 0, 1, ...
 
     def __post_init__(self) -> None:
         for array in self._arrays():
@@ -213,6 +214,10 @@ class Circuit:
         wider = replace(self, variables=variables)
         vars(wider).update(blocks=self.blocks, scope=self.scope)  # these cached properties still hold
         return wider
+
+    def with_columns_of(self, other: Circuit) -> Circuit:
+        """For a circuit that was derived from `other`: the same, with that one's width, features and categories."""
+        return replace(self, variables=other.variables, features=other.features, category_names=other.category_names)
 
     def trimmed(self) -> tuple[Circuit, Array]:
         """The circuit without the nodes that no output needs, and the former numbers of those that stay."""

@@ -30,6 +30,14 @@ def check_features(features: Sequence[str] | None) -> tuple[str, ...] | None:
     return tuple(map(str, features))
 
 
+def check_category_names(circuit: Circuit) -> None:
+    for variable, names in circuit.category_names.items():
+        if not 0 <= variable < circuit.variables:
+            raise CircuitError(f"column {variable} has category names, but there are {circuit.variables} columns")
+        if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            raise CircuitError(f"the category names of column {variable} must be a list of different texts")
+
+
 def check_table(circuit: Circuit, name: Namer) -> None:
     """Every range lies in its pool, and every link leads to an earlier node or to a variable."""
     c, nodes = circuit, np.arange(circuit.nodes)

@@ -40,12 +40,14 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     for family in circuit.families:
         if FAMILIES.get(family.__name__) is not family:
             raise UnsupportedError(f"a .spnz file holds only built-in leaves, which {family.__qualname__} is not")
-    header = {
+    header: dict[str, Any] = {
         "version": VERSION,
         "variables": int(circuit.variables),
         "features": circuit.features,
         "families": [family.__name__ for family in circuit.families],
     }
+    if circuit.category_names:
+        header["category_names"] = sorted(circuit.category_names.items())
     try:
         with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
             archive.writestr(_member(_HEADER), json.dumps(header))
@@ -78,12 +80,24 @@ def read(data: bytes, features: Features) -> Circuit:
             raise FormatError(f"{reprlib.repr(unknown[0])} is not a leaf family that this release knows")
         if features is None and field(header, "features") is not None:
             features = typed(header, "features", list)
+        entries = typed(header, "category_names", list) if "category_names" in header else []
+        category_names = dict(map(_category_names, entries))
     arrays = {name: _array(members, name, code) for name, code in _TYPES.items()}
     for group in (_PER_NODE, ("outputs", "log_partitions")):
         if len({len(arrays[name]) for name in group}) > 1:
             raise FormatError(f"the arrays {', '.join(group)} must be equally long")
     families = tuple(FAMILIES[name] for name in names)
-    return checked(Circuit(**arrays, families=families, variables=variables, features=check_features(features)))
+    features = check_features(features)
+    return checked(
+        Circuit(**arrays, families=families, variables=variables, features=features, category_names=category_names)
+    )
+
+
+def _category_names(entry: Any) -> tuple[int, tuple[str, ...]]:
+    match entry:
+        case [int(variable), list(names)]:
+            return variable, tuple(names)
+    raise FormatError(f"{reprlib.repr(entry)} is not a column's number and the names of its categories")
 
 
 def _unpack(data: bytes) -> dict[str, bytes]:
