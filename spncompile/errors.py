@@ -30,4 +30,4 @@ class ToolchainError(Error, RuntimeError):
 
 
 class DeviceError(Error, RuntimeError):
-    """A GPU is missing, has too little memory, or failed."""
+    """A GPU or a board is missing, has too little memory, or failed."""
