@@ -7,6 +7,7 @@ from typing import Any
 _HOME_OF = {
     "Table": "table",
     "as_table": "table",
+    "learnspn": "structure",
 }
 
 __all__ = [*_HOME_OF]
