@@ -34,6 +34,7 @@ class Texts(NamedTuple):
         exact = {name: float(code) for code, name in enumerate(names)}
         folded = {name.casefold(): code for name, code in exact.items()}
         loose = dict.fromkeys(MISSING, np.nan) | (folded if len(folded) == len(exact) else {})
+        exact = {defused(name): code for name, code in exact.items()} | exact
         unlisted = exact.get(OTHER, UNSEEN)
         codes = np.array([exact.get(text, loose.get(text.casefold(), unlisted)) for text in self.distinct], float)
         if (codes == UNSEEN).any():
@@ -54,6 +55,11 @@ def number(text: str) -> float | None:
         return NUMBER_WORDS[word] if (word := text.lower()) in NUMBER_WORDS else None if "_" in text else float(text)
     except ValueError:
         return None
+
+
+def defused(text: str) -> str:
+    """With an apostrophe before what a spreadsheet would run as a formula."""
+    return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) and number(text) is None else text
 
 
 def is_frame(x: Any) -> bool:
@@ -87,7 +93,7 @@ def as_texts(cells: Cells) -> Texts:
 
 def values_of(cells: Cells, names: Sequence[str] | None, column: str, first_row: int = 0) -> Array:
     """What a model reads. Numbers in a column of categories are their codes, unless some names are numbers too."""
-    if names and (isinstance(cells, Texts) or any(name.lstrip("-").isdigit() for name in names)):
+    if names and (isinstance(cells, Texts) or any(name[-1:].isdigit() and number(name) is not None for name in names)):
         return as_texts(cells).codes(names, column, first_row)
     return cells.numbers(column, first_row) if isinstance(cells, Texts) else cells
 

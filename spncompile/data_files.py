@@ -1,131 +1,179 @@
-"""Reads rows of data from a file, and writes results."""
+"""Reads a table from CSV, TSV, Parquet or .npy, in a file or on standard input, a part at a time."""
 
-import csv
-import io
+from __future__ import annotations
+
+import shutil
 import sys
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import compute
 
 from spncompile.arrays import Array
+from spncompile.cells import Cells, Texts
 from spncompile.circuit import Circuit
+from spncompile.delimited import Delimited
 from spncompile.errors import InputError
-from spncompile.rows import as_rows
+from spncompile.rows import as_rows, positions_of, rows_of
 
-MISSING = frozenset(["", "?", "na", "n/a", "#n/a", "nan", "null", "none"])
-WORDS = dict.fromkeys(MISSING, np.nan) | {"true": 1.0, "false": 0.0}
-DELIMITERS = "\t;, "  # the first that the data uses; a comma beside another is a decimal mark
+PART_CELLS = 1 << 18
+NPY, PARQUET = b"\x93NUMPY", b"PAR1"
+
+
+class Stream(NamedTuple):
+    parts: Iterator[Array]
+    rows: int | None  # for text, an estimate
 
 
 def read_rows(path: str, circuit: Circuit, header: bool | None = None) -> Array:
-    """A .npy file or delimited text, with "-" for standard input. Unless `header` says, a line of words is one."""
-    content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    """All the rows, in the model's order of columns. "-" is standard input. Unless `header` says, it is detected."""
+    with streamed_rows(path, circuit, header) as stream:
+        return np.concatenate(list(stream.parts))
+
+
+@contextmanager
+def streamed_rows(path: str, circuit: Circuit, header: bool | None = None) -> Iterator[Stream]:
+    with _as_file(path) as file:
+        with _faults_of(path):
+            is_array = _starts(file, NPY)
+            stream = _array_parts(file, circuit) if is_array else _Table(file, header, circuit).rows(circuit)
+        yield stream._replace(parts=_watched(path, stream.parts))
+
+
+def read_columns(path: str, header: bool | None = None) -> Any:
+    """For learning: an array, or a dictionary of columns by name or, without a header, by position."""
+    with _as_file(path) as file, _faults_of(path):
+        return np.load(file) if _starts(file, NPY) else _Table(file, header).columns()
+
+
+@contextmanager
+def _as_file(path: str) -> Iterator[str]:
+    """A pipe is copied to a temporary file, as its start is read twice."""
+    if path != "-" and Path(path).is_file():
+        yield path
+        return
+    with ExitStack() as stack:
+        source = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
+        with (copy := Path(stack.enter_context(TemporaryDirectory())) / "table").open("wb") as stream:
+            shutil.copyfileobj(source, stream)
+        yield str(copy)
+
+
+def _starts(file: str, magic: bytes) -> bool:
+    with Path(file).open("rb") as stream:
+        return stream.read(len(magic)) == magic
+
+
+@contextmanager
+def _faults_of(path: str) -> Iterator[None]:
     try:
-        if content.startswith(b"\x93NUMPY"):
-            return as_rows(circuit, np.load(io.BytesIO(content)), "the array")[0]
-        return _read_text(content.decode("utf-8-sig"), circuit, header)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: byte {error.start} is not UTF-8 text; save it as UTF-8 or .npy") from None
-    except (ValueError, EOFError, csv.Error) as error:
-        raise InputError(f"{path}: {error}") from None
+        yield
+    except (ValueError, EOFError, OSError, pa.ArrowException) as error:
+        message = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        if "invalid UTF8" in message:
+            message = "this is not UTF-8 text: save it as CSV in UTF-8, Parquet or .npy"
+        raise InputError(f"{path}: {message}") from None
 
 
-def formatted(results: Array) -> Iterator[bytes]:
-    """One line per row, with numbers that read back exactly."""
-    table = results.reshape(len(results), -1) if len(results) else results
-    for start in range(0, len(table), 4096):
-        yield "".join(",".join(row) + "\n" for row in table[start : start + 4096].astype(str).tolist()).encode()
+def _watched(path: str, parts: Iterator[Array]) -> Iterator[Array]:
+    with _faults_of(path):
+        if (first := next(parts, None)) is None:
+            raise InputError("there are no rows")
+        yield first
+        yield from parts
 
 
-def _read_text(text: str, circuit: Circuit, header: bool | None) -> Array:
-    lines = _cells(text)
-    first = next((at for at, (_, cells) in enumerate(lines) if any(map(_looks_like_data, cells))), len(lines))
-    worded = [at for at in range(first) if any(cell.lower() not in MISSING for cell in lines[at][1])]
-    if header is not None:
-        worded = (worded or [first]) if header and first < len(lines) else []
-    names = lines[worded[-1]][1] if worded else None
-    width = len(names) if names else circuit.variables
-    if not header and (full := [lines[at][0] for at in worded if len(list(filter(None, lines[at][1]))) == width])[1:]:
-        raise InputError(f"line {full[1]} has no numbers, and line {full[0]} already looks like the header")
-    # With one column, a blank line is a missing value; with more, it is no row at all.
-    body = [
-        (n, cells or [""])
-        for n, cells in lines[worded[-1] + 1 if worded else 0 :]
-        if width == 1 or cells[1:] or any(cells)
-    ]
-    if not body:
-        raise InputError("there are no rows")
-    if width > 1 and not any(body[-1][1]):
-        raise InputError(
-            f"line {body[-1][0]} has only separators: delete it, or write NA if it is a row with no values"
-        )
-    if header is None and not names and width > 2 and body[0][1] == list(map(str, range(width))):
-        raise InputError(f"line {body[0][0]} could be column numbers or data: pass --header or --no-header")
-    if not (names and names[-1]) and all(len(cells) == circuit.variables + 1 and not cells[-1] for _, cells in body):
-        names, width, body = names and names[:-1], circuit.variables, [(n, cells[:-1]) for n, cells in body]
-    columns = _columns(names, circuit)
-    return np.array([_numbers(number, cells, width, columns) for number, cells in body], float)
+def _array_parts(file: str, circuit: Circuit) -> Stream:
+    def mapped() -> Array:  # anew for each part, so that the pages that were read are let go
+        return as_rows(circuit, np.load(file, mmap_mode="r"), "the array")[0]
+
+    rows, step = len(mapped()), max(PART_CELLS // circuit.variables, 1)
+    return Stream((np.array(mapped()[start : start + step]) for start in range(0, rows, step)), rows)
 
 
-def _cells(text: str) -> list[tuple[int, list[str]]]:
-    """Each line's number and its cells, with points for decimal marks."""
-    text = text.rstrip("\r\n ")
-    last_line = (text.splitlines() or [""])[-1].strip(" ")
-    delimiter = next((mark for mark in DELIMITERS if mark in last_line), ",")
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    lines = [(reader.line_num, [cell.strip() for cell in cells if cell or delimiter != " "]) for cells in reader]
-    if delimiter == ",":
-        return lines
-    marked = [(n, cell) for n, cells in lines for cell in cells if "," in cell and _is_number(cell.replace(",", "."))]
-    if not marked:
-        return lines
-    if pointed := next(((n, cell) for n, cells in lines for cell in cells if "." in cell and _is_number(cell)), None):
-        (comma_line, comma), (point_line, point) = marked[0], pointed
-        raise InputError(
-            f"{comma!r} on line {comma_line} and {point!r} on line {point_line} disagree on the decimal mark"
-        )
-    pointwise = {cell: cell.replace(",", ".") for _, cell in marked}
-    return [(number, [pointwise.get(cell, cell) for cell in cells]) for number, cells in lines]
+class _Table:
+    """A file that Arrow reads."""
+
+    def __init__(self, file: str, header: bool | None, circuit: Circuit | None = None) -> None:
+        self._marks: dict[str, str] = {}  # a number with each decimal mark that was seen
+        self._spare = self._may_have_commas = False
+        if _starts(file, PARQUET):
+            from pyarrow import parquet
+
+            source = parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
+            self._names, self._rows = source.schema_arrow.names, source.metadata.num_rows
+            self._width = len(self._names)
+            batches = source.iter_batches(max(PART_CELLS // max(self._width, 1), 1))
+            self._tables: Iterator[Any] = (pa.Table.from_batches([batch]) for batch in batches)
+        else:
+            text = Delimited(file, header, *((circuit.features or (), circuit.category_names) if circuit else ((), {})))
+            self._names, self._width, self._tables = text.names, text.width, text.tables()
+            self._rows = None if file.endswith(".gz") else int(Path(file).stat().st_size / text.bytes_per_row)
+            self._spare, self._may_have_commas = text.has_spare_column, text.delimiter != ","
+
+    def rows(self, circuit: Circuit) -> Stream:
+        return Stream(self._parts(circuit), self._rows)
+
+    def columns(self) -> dict[int | str, Cells]:
+        if not (tables := list(self._tables)):
+            raise InputError("there are no rows")
+        table = pa.concat_tables(tables)
+        names = self._names and [name or f"Unnamed: {at}" for at, name in enumerate(self._names)]
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"the table has several columns named {repeated[0]!r}")
+        width = self._width - bool(self._spare and names and table.columns[-1].null_count == len(table))
+        return {names[at] if names else at: self._cells(table.column(at), False) for at in range(width)}
+
+    def _parts(self, circuit: Circuit) -> Iterator[Array]:
+        is_named = self._names and circuit.features
+        positions = positions_of(circuit.features or (), self._names) if is_named else range(circuit.variables)
+        titles = [repr(self._names[at]) if self._names and is_named else str(at + 1) for at in positions]
+        done = 0
+        for table in self._tables:
+            width = self._width - (self._spare and table.columns[-1].null_count == len(table))
+            if not is_named and circuit.variables not in (width, self._width):
+                raise InputError(
+                    f"the table has {self._width} columns, but the model has {circuit.variables} variables"
+                )
+            cells = [self._cells(table.column(at), to in circuit.category_names) for to, at in enumerate(positions)]
+            yield rows_of(circuit, cells, titles, done)
+            done += len(table)
+
+    def _cells(self, column: Any, is_text: bool) -> Cells:
+        column = column.combine_chunks()
+        if not is_text and (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+            return _floats(column.cast(pa.float64(), safe=False))
+        column = column.cast(pa.large_string())
+        if self._may_have_commas:
+            column = self._with_points(column)
+        if not is_text:
+            try:
+                return _floats(column.cast(pa.float64()))
+            except pa.ArrowInvalid:
+                pass  # some cells are words
+        coded = column.dictionary_encode(null_encoding="encode")
+        seen: dict[str, int] = {}
+        places = [seen.setdefault((text or "").strip(), len(seen)) for text in coded.dictionary.to_pylist()]
+        return Texts(list(seen), np.array(places)[np.from_dlpack(coded.indices).astype(np.intp)])
+
+    def _with_points(self, column: Any) -> Any:
+        """Where commas do not separate cells, they may be the decimal mark, but then of the whole file."""
+        pattern = r"^\s*([-+]?\d*)[{}](\d+(?:[eE][-+]?\d+)?)\s*$".format
+        for mark in {",", "."} - self._marks.keys():
+            if len(marked := column.filter(compute.match_substring_regex(column, pattern(mark)))):
+                self._marks[mark] = marked[0].as_py()
+        if len(self._marks) == 2:
+            raise InputError(f"{self._marks[',']!r} and {self._marks['.']!r} disagree on the decimal mark")
+        return compute.replace_substring_regex(column, pattern(","), r"\1.\2") if "," in self._marks else column
 
 
-def _columns(names: list[str] | None, circuit: Circuit) -> list[int]:
-    """Where each variable is in a line: by name if the model and the table both have names."""
-    if names and circuit.features:
-        columns = [_position(feature, names) for feature in circuit.features]
-        if len(set(columns)) < len(columns):
-            raise InputError("two of the model's features differ only in case, and the header has just one of them")
-        return columns
-    if names and len(names) != circuit.variables:
-        raise InputError(f"the header has {len(names)} columns, but the model has {circuit.variables} variables")
-    return list(range(circuit.variables))
-
-
-def _position(feature: str, names: list[str]) -> int:
-    """Case counts only where it tells two columns apart."""
-    alike = [at for at, name in enumerate(names) if name.casefold() == feature.casefold()]
-    found = [at for at in alike if names[at] == feature] or alike
-    if len(found) != 1:
-        raise InputError(f"the header has {len(found) or 'no'} columns named {feature!r}")
-    return found[0]
-
-
-def _numbers(line: int, cells: list[str], width: int, columns: list[int]) -> list[float]:
-    if len(cells) != width:
-        raise InputError(f"line {line} has {len(cells)} columns, but {width} are expected")
-    try:
-        return [WORDS[word] if (word := cells[at].lower()) in WORDS else float(word) for at in columns]
-    except ValueError:
-        at = next(at for at in columns if cells[at].lower() not in WORDS and not _is_number(cells[at]))
-        raise InputError(f"line {line}, column {at + 1}: {cells[at]!r} is not a number") from None
-
-
-def _looks_like_data(cell: str) -> bool:
-    return cell.lower() in ("true", "false") or _is_number(cell)
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        return float(cell) == float(cell)
-    except ValueError:
-        return False
+def _floats(column: Any) -> Array:
+    """With NaN for null. Arrow's own conversion would import pandas, which takes longer than a small run."""
+    values = np.frombuffer(column.buffers()[1], float, len(column), 8 * column.offset)
+    return np.where(np.from_dlpack(column.is_null().cast(pa.uint8())), np.nan, values) if column.null_count else values

@@ -36,6 +36,7 @@ class Saving(NamedTuple):
 class Report:
     variables: int
     names: tuple[str, ...]  # of the variables that the circuit models
+    category_names: dict[str, tuple[str, ...]]
     outputs: int
     sums: int
     products: int
@@ -73,6 +74,8 @@ class Report:
     def _rows(self) -> Iterator[tuple[str, str]]:
         ignored = self.variables - len(self.names)
         yield "variables", f"{self.variables:,}: {_listed(self.names)}" + f" ({ignored:,} ignored)" * (ignored > 0)
+        for position, (name, texts) in enumerate(self.category_names.items()):
+            yield "" if position else "categories", f"{name}: {_listed(map(_shown, texts))}"
         if self.outputs > 1:
             yield "outputs", f"{self.outputs:,}"
         yield "nodes", f"{self.nodes:,}, with {counted(self.sums, 'sum')} and {counted(self.products, 'product')}"
@@ -108,6 +111,7 @@ def inspect(model: Any) -> Report:
     return Report(
         variables=circuit.variables,
         names=tuple(variable_name(circuit, variable) for variable in circuit.scope.tolist()),
+        category_names={variable_name(circuit, at): names for at, names in circuit.category_names.items()},
         outputs=len(circuit.outputs),
         sums=len(circuit.sums),
         products=int(np.count_nonzero(circuit.kind == PRODUCT)),
@@ -130,8 +134,11 @@ def circuit_of(model: Any) -> Circuit:
 
 
 def variable_name(circuit: Circuit, variable: int) -> str:
+    return _shown(circuit.features[variable] if circuit.features else f"x{variable}")
+
+
+def _shown(name: str) -> str:
     """Fit for display: short, and free of control characters, which a model file could aim at a terminal."""
-    name = circuit.features[variable] if circuit.features else f"x{variable}"
     shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name[:NAME_LENGTH])
     return shown + "..." * (len(name) > NAME_LENGTH)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spncompile.arrays import Array, Floats
-from spncompile.cells import Cells, Texts, cells_of, column_keys, is_frame, values_of
+from spncompile.cells import Cells, Texts, cells_of, column_keys, is_frame, number, values_of
 from spncompile.circuit import Circuit
 from spncompile.device_rows import DeviceRows
 from spncompile.errors import InputError
@@ -116,12 +116,12 @@ def rows_of(circuit: Circuit, columns: Sequence[Cells], titles: Sequence[str], f
     """From one column per variable. Text in a column that the model ignores is missing."""
     ignored = set(range(circuit.variables)) - set(circuit.scope.tolist())
     values = [
-        np.full(len(cells.indices), np.nan)
+        np.array(list(map(number, cells.distinct)), float)[cells.indices]
         if isinstance(cells, Texts) and at in ignored
         else values_of(cells, circuit.category_names.get(at), title, first_row)
         for at, (cells, title) in enumerate(zip(columns, titles, strict=True))
     ]
-    return np.array(values).T
+    return np.ascontiguousarray(np.array(values).T)
 
 
 def _has_texts(x: Any) -> bool:

@@ -6,6 +6,7 @@ from spncompile import __version__
 from spncompile.cli.compile import compile_command
 from spncompile.cli.convert import convert_command
 from spncompile.cli.inspect import inspect_command
+from spncompile.cli.learn import learn_command
 from spncompile.cli.run import run_command
 from spncompile.cli.verify import verify_command
 
@@ -13,6 +14,7 @@ COMMANDS = [
     compile_command,
     convert_command,
     inspect_command,
+    learn_command,
     run_command,
     verify_command,
 ]

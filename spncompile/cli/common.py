@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import spncompile as spn
-from spncompile.errors import Error
+from spncompile.errors import DataWarning, Error
 
 if TYPE_CHECKING:
     from spncompile.circuit import Circuit
 
 Command = Callable[..., None]
+
+MOST_WARNINGS = 10
 
 
 class Failure(click.ClickException):
@@ -26,7 +30,8 @@ class Failure(click.ClickException):
 @contextmanager
 def errors_as_messages() -> Iterator[None]:
     try:
-        yield
+        with _warnings_as_messages():
+            yield
     except Error as error:
         raise Failure(str(error)) from None
     except BrokenPipeError:
@@ -35,6 +40,22 @@ def errors_as_messages() -> Iterator[None]:
         raise Failure(f"{error.filename or 'the output'}: {error.strerror}") from None
     except MemoryError:
         raise Failure("there is not enough memory") from None
+
+
+@contextmanager
+def _warnings_as_messages() -> Iterator[None]:
+    shown = count(1)
+
+    def show(message: Any, *_: Any, **__: Any) -> None:
+        if (number := next(shown)) <= MOST_WARNINGS:
+            click.echo(
+                f"Warning: {message}" + " (further warnings are not shown)" * (number == MOST_WARNINGS), err=True
+            )
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", DataWarning)
+        warnings.showwarning = show
+        yield
 
 
 def model_command(name: str) -> Callable[[Command], click.Command]:

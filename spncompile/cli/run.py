@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import secrets
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +24,9 @@ from spncompile.errors import InputError
 from spncompile.targets import ENGINES
 
 if TYPE_CHECKING:
+    from spncompile.arrays import Array
     from spncompile.circuit import Circuit
+    from spncompile.model import Model
 
 
 @model_command("run")
@@ -32,6 +36,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", metavar="FILE", type=click.Path(path_type=Path), help="Instead of standard output.")
 @precision_option
 @header_option
+@click.option("--names", is_flag=True, help="Print a header line above the results.")
 @label_option
 @click.option("--given", metavar="COLUMNS", help="For log_conditional: names or numbers, separated by commas.")
 @click.option("--upper", metavar="FILE", help="For log_probability: the upper bounds. DATA has the lower ones.")
@@ -46,35 +51,29 @@ def run_command(
     output: Path | None,
     precision: str,
     header: bool | None,
+    names: bool,
     threads: int | None,
     **extras: Any,
 ) -> None:
-    """Answer a query for each row of DATA: a CSV, TSV or .npy file, or - for standard input.
+    """Answer a query for each row of DATA: a CSV, TSV, Parquet or .npy file, or - for standard input.
 
-    Prints one line per row, with no header. An empty cell, NA or ? is a missing value.
+    Prints one line per row. An empty cell, NA or ? is a missing value.
     """
-    import numpy as np
-
-    from spncompile import support
-    from spncompile.data_files import formatted, read_rows
+    from spncompile import results, support
     from spncompile.files import replacing
 
     support.require(circuit, query)
-    arguments = _query_arguments(circuit, query, data, extras, lambda path: read_rows(path, circuit, header))
-    result = getattr(spn.compile(circuit, target, precision, threads), query)(**arguments)
-    parts = result.values() if isinstance(result, dict) else result if isinstance(result, tuple) else None
-    lines = formatted(np.atleast_1d(result) if parts is None else np.hstack(list(parts)))
-    if output is None:
-        sys.stdout.buffer.writelines(lines)
-        sys.stdout.buffer.flush()
-        return
-    with replacing(output) as stream:
-        stream.writelines(lines)
+    arguments = _query_arguments(circuit, query, data, extras)
+    model = spn.compile(circuit, target, precision, threads)
+    with nullcontext(sys.stdout.buffer) if output is None else replacing(output) as stream:
+        for at, answer in enumerate(_answers(model, query, data, header, arguments)):
+            if names and not at:
+                stream.write(results.heading(circuit, query, arguments.get("label")))
+            stream.writelines(results.lines(circuit, query, answer))
+        stream.flush()
 
 
-def _query_arguments(
-    circuit: Circuit, query: str, data: str | None, extras: dict[str, Any], read: Callable[[str], Any]
-) -> dict[str, Any]:
+def _query_arguments(circuit: Circuit, query: str, data: str | None, extras: dict[str, Any]) -> dict[str, Any]:
     owners = {"label": "predict_proba", "given": "log_conditional", "upper": "log_probability"}
     arguments = {name: value for name, value in extras.items() if value is not None}
     for name in arguments:
@@ -83,14 +82,53 @@ def _query_arguments(
     for name in ("given", "upper"):
         if owners[name] == query and name not in arguments:
             raise InputError(f"{query} needs --{name}")
-    if data is None and query not in ("sample", "entropy"):
-        raise InputError(f"{query} needs a DATA file")
-    parsers: dict[str, Callable[[Any], Any]] = {
-        "label": lambda text: column(circuit, text),
-        "given": lambda text: [column(circuit, item) for item in listed(text)],
-        "upper": read,
-    }
-    arguments = {name: parsers.get(name, int)(value) for name, value in arguments.items()}
-    if data is not None and query != "entropy":
-        arguments[{"sample": "evidence", "log_probability": "lower"}.get(query, "x")] = read(data)
+    if data is None and query != "entropy" and "count" not in arguments:
+        raise InputError(f"{query} needs a DATA file" + " or --count" * (query == "sample"))
+    if "label" in arguments:
+        arguments["label"] = column(circuit, arguments["label"])
+    if "given" in arguments:
+        arguments["given"] = [column(circuit, item) for item in listed(arguments["given"])]
     return arguments
+
+
+def _answers(
+    model: Model, query: str, data: str | None, header: bool | None, arguments: dict[str, Any]
+) -> Iterator[Any]:
+    """A part of the rows at a time."""
+    from spncompile.data_files import PART_CELLS, read_rows, streamed_rows
+    from spncompile.rows import as_evidence
+
+    circuit, answer, seed = model.circuit, getattr(model, query), arguments.get("seed", secrets.randbits(63))
+    if query == "entropy":
+        yield answer()
+    elif "count" in arguments:
+        rows, _ = as_evidence(circuit, arguments["count"], data and read_rows(data, circuit, header))
+        step = max(PART_CELLS // circuit.variables, 1)
+        for done, x in _counted((rows[start : start + step] for start in range(0, len(rows), step)), len(rows)):
+            yield answer(evidence=x, seed=seed, first_row=done)
+    elif query == "log_probability":
+        yield answer(*(read_rows(path, circuit, header) for path in (str(data), arguments["upper"])))
+    else:
+        with streamed_rows(str(data), circuit, header) as stream:
+            parts = _counted(*stream)
+            if query == "flows":
+                yield sum(answer(x) for _, x in parts)
+            elif query == "sample":
+                yield from (answer(evidence=x, seed=seed, first_row=done) for done, x in parts)
+            else:
+                yield from (answer(x, **arguments) for _, x in parts)
+
+
+def _counted(parts: Iterable[Array], total: int | None) -> Iterator[tuple[int, Array]]:
+    """Each part with the number of rows before it."""
+    done, bar = 0, None
+    with ExitStack() as stack:
+        for part in parts:
+            if done and bar is None:  # a single part is over before tqdm has been imported
+                from spncompile.learn.progress import progress
+
+                bar = stack.enter_context(progress(None, "run", total, " rows", initial=done, unit_scale=True))
+            yield done, part
+            done += len(part)
+            if bar is not None:
+                bar.update(len(part))

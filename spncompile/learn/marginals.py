@@ -149,7 +149,7 @@ def _frequencies(x: Floats, rate: float) -> Shape | None:
     masses /= masses.sum()
     values = np.arange(len(counts))
     gain = counts @ (log(masses[values]) - (values * np.log(rate) - rate - log_gamma(values + 1)))
-    return Shape(Categorical, masses.tolist(), _merit(gain, np.count_nonzero(counts) // (reach + 1), len(x)))
+    return Shape(Categorical, masses.tolist(), _merit(gain, int(np.count_nonzero(counts)) // (reach + 1), len(x)))
 
 
 def _resolution(x: Floats) -> float:

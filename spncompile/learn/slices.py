@@ -120,9 +120,9 @@ def _coded(table: Table, bins_numbers: bool) -> tuple[Array, Array]:
 def _components(adjacent: Array) -> list[Array]:
     """Those of more than one vertex."""
     np.fill_diagonal(adjacent, False)
-    found, unvisited = [], adjacent.any(axis=0)
+    found, unvisited = [], np.asarray(adjacent.any(axis=0))
     while unvisited.any():
-        before, frontier = unvisited.copy(), unvisited.argmax(keepdims=True)
+        before, frontier = unvisited.copy(), unvisited.argmax(0, keepdims=True)
         while len(frontier):
             unvisited[frontier] = False
             (frontier,) = (adjacent[frontier].any(axis=0) & unvisited).nonzero()

@@ -131,7 +131,9 @@ def _chosen(best: Settings, choices: list[Any], trials: list[tuple[Callable[[Set
     def is_better(new: Settings, old: Settings) -> bool:
         (new_scores, new_size), (old_scores, old_size) = judged(new), judged(old)
         gains = np.clip(new_scores - old_scores, -50, 50)  # one wild row must not decide
-        return bool(gains.mean() > np.log2(new_size / old_size if new_size * old_size else 1) * gains.std() / len(gains) ** 0.5)
+        return bool(
+            gains.mean() > np.log2(new_size / old_size if new_size * old_size else 1) * gains.std() / len(gains) ** 0.5
+        )
 
     for name, ladder in zip(Settings._fields, choices, strict=True):
         middle = len(ladder) // 2

@@ -26,7 +26,7 @@ LARGEST_COUNT = 1e8
 LARGEST_VALUE = 1e100
 FEWEST_IDENTIFIERS = 20
 
-Types = str | Mapping[int | str, str] | None  # one for all columns, or some by name or position
+Types = str | Mapping[Any, str] | None  # one for all columns, or some by name or position; the key None is the rest
 
 
 class Column(NamedTuple):
@@ -82,12 +82,8 @@ def as_table(data: Any, types: Types = None, label: int | str | None = None) -> 
             raise InputError("a Table already has its types and its label")
         return data
     names, cells = _columns_of(data)
-    wanted = _wanted_types(types, names)
     label_at = None if label is None else _position(label, names)
-    if label_at is not None and isinstance(types, Mapping) and wanted[label_at] not in (None, BINARY, CATEGORICAL):
-        raise InputError(f"the label {label!r} must be binary or categorical, not {wanted[label_at]}")
-    if label_at is not None and wanted[label_at] != BINARY:
-        wanted[label_at] = CATEGORICAL
+    wanted = _wanted_types(types, names, label_at)
     read = [_read(Column(at, names[at], wanted[at] or ""), cells[at]) for at in range(len(names))]
     if not (kept := [(column, x) for column, x in read if column.type != IGNORE]):
         raise InputError("there is nothing to learn from: every column is empty, an identifier or ignored")
@@ -133,15 +129,20 @@ def _position(column: int | str, names: list[str | None]) -> int:
     return position
 
 
-def _wanted_types(types: Types, names: list[str | None]) -> list[str | None]:
+def _wanted_types(types: Types, names: list[str | None], label: int | None) -> list[str | None]:
     if not isinstance(types, str | Mapping | None):
         raise InputError("types must be one type for all columns, or a dictionary from columns to types")
-    pairs = [(at, types) for at in range(len(names))] if isinstance(types, str) else (types or {}).items()
-    wanted: list[str | None] = [None] * len(names)
-    for column, kind in pairs:
+    given = {None: types} if isinstance(types, str) else types or {}
+    wanted = [given.get(None)] * len(names)
+    if label is not None and wanted[label] != BINARY:
+        wanted[label] = CATEGORICAL
+    for column, kind in given.items():
         if kind not in TYPES:
             raise InputError(f"there is no column type {kind!r}; choose from {', '.join(TYPES)}")
-        wanted[_position(column, names)] = kind
+        if column is not None:
+            wanted[_position(column, names)] = kind
+    if label is not None and wanted[label] not in (BINARY, CATEGORICAL):
+        raise InputError(f"the label must be binary or categorical, not {wanted[label]}")
     return wanted
 
 
@@ -192,16 +193,18 @@ def _is_count(values: Floats, largest: float) -> Array:
 
 
 def _numbers_the_rows(name: str, x: Array, values: Floats) -> bool:
-    if len(values) < len(x) or len(x) < 2 or not _is_count(values, np.inf).all():
+    if len(values) < len(x) or len(x) < 3 or not _is_count(values, np.inf).all():
         return False
-    is_called_so = name.lower() in ("", "id", "index") or name.endswith(("_id", " id", "Id", "_ID", " ID"))
+    is_called_so = name.lower() in ("", "id", "index", "unnamed: 0") or name.endswith(
+        ("_id", " id", "Id", "_ID", " ID")
+    )
     return is_called_so or (len(x) >= FEWEST_IDENTIFIERS and values[-1] - values[0] == len(x) - 1)
 
 
 def _read_texts(column: Column, texts: Texts) -> tuple[Column, Array]:
     tallies = zip(texts.distinct, np.bincount(texts.indices).tolist(), strict=True)
     counts = {text: count for text, count in tallies if text.lower() not in MISSING}
-    if not column.type and len(counts) >= FEWEST_IDENTIFIERS and len(counts) > 0.8 * sum(counts.values()):
+    if not column.type and len(counts) >= FEWEST_IDENTIFIERS and len(counts) > 0.5 * sum(counts.values()):
         return _ignored(column, "looks like an identifier")
     if column.type == BINARY and len(counts) != 2:
         raise InputError(f"column {_title(column)} has {len(counts)} different texts, so it cannot be binary")

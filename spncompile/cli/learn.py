@@ -1,0 +1,66 @@
+"""`spncompile learn`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+import spncompile as spn
+from spncompile.cli.common import errors_as_messages, header_option
+from spncompile.errors import InputError
+
+
+class Method(NamedTuple):
+    function: str  # of spncompile.learn. It is given a `Table`, `seed`, and those of its settings that the user gave
+    settings: tuple[str, ...]  # the options below that it takes. "label" arrives in the table
+
+
+METHODS = {
+    "learnspn": Method("learnspn", ("label", "test", "threshold", "min_rows", "smoothing", "leaves")),
+}
+
+
+@click.command("learn")
+@click.argument("data")
+@click.option("-o", "--output", metavar="MODEL", type=click.Path(path_type=Path), required=True, help="A .spnz file.")
+@click.option("--method", type=click.Choice(list(METHODS)), default="learnspn")
+@click.option("--seed", type=click.IntRange(0), default=0)
+@header_option
+@click.option(
+    "--type",
+    "types",
+    metavar="[COLUMN=]TYPE",
+    multiple=True,
+    help="binary, categorical, count, continuous or ignore. May be repeated.  [default: infer]",
+)
+@click.option("--label", metavar="COLUMN", help="The class column of a classifier.")
+@click.option("--test", type=click.Choice(["g", "poisson", "rdc"]), help="learnspn: the test of independence.")
+@click.option("--threshold", type=float, help="learnspn: where the test finds dependence.")
+@click.option("--min-rows", type=click.IntRange(1), help="learnspn: this many rows are not divided further.")
+@click.option("--smoothing", type=float, help="learnspn: imaginary rows per leaf.")
+@click.option("--leaves", type=click.Choice(["auto", "parametric", "piecewise"]), help="learnspn: for numbers.")
+def learn_command(
+    data: str, output: Path, method: str, seed: int, header: bool | None, types: tuple[str, ...], **options: Any
+) -> None:
+    """Learn a model from DATA: a CSV, TSV, Parquet or .npy file, or - for standard input.
+
+    Settings that are not given suit the columns, or are chosen on held-out rows.
+    """
+    from spncompile.data_files import read_columns
+
+    with errors_as_messages():
+        settings = {name: value for name, value in options.items() if value is not None}
+        if foreign := [name for name in settings if name not in METHODS[method].settings]:
+            owners = " or ".join(name for name, other in METHODS.items() if foreign[0] in other.settings)
+            raise InputError(f"--{foreign[0].replace('_', '-')} is only for --method {owners}")
+        if output.suffix != ".spnz" or not output.absolute().parent.is_dir():  # before the work, not after it
+            raise InputError(f"{output}: the model's name must end in .spnz, and its folder must exist")
+        wanted = {column or None: kind for column, _, kind in (text.rpartition("=") for text in types)}
+        table = spn.learn.as_table(read_columns(data, header), wanted, settings.pop("label", None))
+        circuit = getattr(spn.learn, METHODS[method].function)(table, seed=seed, **settings)
+        spn.save(circuit, output)
+        columns = ", ".join(f"{count:,} {kind}" for kind, count in Counter(table.types).items())
+        click.echo(f"{output}: {repr(circuit)[10:-1]}\nrows: {len(table):,}; columns: {columns}")
