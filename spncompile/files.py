@@ -38,6 +38,7 @@ def write_all(folder: Path, contents: Mapping[str, str | bytes]) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         for name, content in contents.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             stream = stack.enter_context(replacing(folder / name))
             stream.write(content.encode() if isinstance(content, str) else content)
             stream.flush()

@@ -21,8 +21,8 @@ from spncompile.kernel import Type
 from spncompile.lowering.queries import QUERIES
 from spncompile.program import Program, Source
 from spncompile.rows import Column, Moments, as_column, as_evidence, as_intervals, as_mask, as_rows, whole_number
-from spncompile.targets import engine_type
-from spncompile.targets.base import GpuEngine, building
+from spncompile.targets import engine_type, options_for, source_for
+from spncompile.targets.base import Engine, GpuEngine, building
 
 MOST_SHORTCUTS = 4096  # types and shapes of input that are known to need no checks
 
@@ -30,18 +30,32 @@ MOST_SHORTCUTS = 4096  # types and shapes of input that are known to need no che
 def compile(
     circuit: Any,
     target: str = "cpu",
-    precision: str = "float32",
+    precision: str | None = None,
     threads: int | None = None,
     *,
+    max_error: float | None = None,
     changeable: bool = False,
     passes: bool = True,
+    **options: Any,
 ) -> Model:
     """A circuit's queries as native code. Each query is built when it is first used.
 
-    `threads` bounds the cores that a large batch uses. A `changeable` model is slower, but takes new parameters
-    without being compiled again. `passes=False` skips the optimisation of the circuit.
+    `precision` is "float32" unless the target prefers "fixed", which is sized by `max_error`, in nats. `threads` bounds
+    the cores that a large batch uses. A `changeable` model is slower, but takes new parameters without being compiled
+    again. `passes=False` skips the optimisation of the circuit. `options` are the target's own.
     """
-    return Model(Source.of(circuit, precision, passes, changeable), target, threads)
+    engine_type(target)
+    source = source_for(circuit, target, precision, max_error, passes, changeable)
+    return model_of(source, target, threads, options_for(target, options))
+
+
+def model_of(source: Source, target: str, threads: int | None, options: dict[str, Any], **floats: bool) -> Model:
+    if source.options.precision.is_float:
+        return Model(source, target, threads, options, **floats)
+
+    from spncompile.fixed.model import FixedModel
+
+    return FixedModel(source, target, threads, options)  # type: ignore[arg-type]
 
 
 class Model:
@@ -50,12 +64,15 @@ class Model:
     A query that is conditioned on impossible evidence answers NaN for that row.
     """
 
-    def __init__(self, source: Source, target: str, threads: int | None, widens_values: bool = True) -> None:
+    def __init__(
+        self, source: Source, target: str, threads: int | None, options: dict[str, Any], widens_values: bool = True
+    ) -> None:
         self._widens_values = widens_values  # firmware does not, and `verify` must run what firmware runs
-        self.target, self._engine_type, self._source = target, engine_type(target), source
+        self.target, self._engine_type, self._source = target, engine_type(target, options), source
         self.threads = None if threads is None else whole_number("threads", threads, least=1)
         self._is_on_gpu = issubclass(self._engine_type, GpuEngine)
         self._engine_type.check_available()
+        self._options, self.machine = options, self._engine_type.machine(source.options.precision, **options)
         self._programs: dict[tuple[str, int | None, Type], Program] = {}
         self._batches: dict[tuple[str, int | None, Type], Batches] = {}
         self._by_dtype: dict[tuple[str, int | None, np.dtype[Any]], Batches] = {}
@@ -65,7 +82,8 @@ class Model:
         return f"<Model for {self.target} in {self.precision}: {repr(self.circuit)[10:]}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (Source(self.circuit, self._source.options), self.target, self.threads)
+        source = type(self._source)(self.circuit, self._source.options)
+        return model_of, (source, self.target, self.threads, self._options)
 
     @property
     def circuit(self) -> Circuit:
@@ -74,6 +92,10 @@ class Model:
     @property
     def precision(self) -> str:
         return self._source.options.precision.value
+
+    def engines(self, query: str) -> set[Engine]:
+        """Those that have been built for it."""
+        return {batches.engine for (name, _, _), batches in self._by_dtype.items() if name == query}
 
     def log_likelihood(self, x: Any) -> Any:
         """The natural log of each row's probability or density; one column per output if there are several."""
@@ -87,18 +109,18 @@ class Model:
         results = batches.run([rows])
         if results.shape[1] == 1 and len(self._shortcuts) < MOST_SHORTCUTS and batches.is_brief(rows):
             self._shortcuts[rows.dtype, rows.shape[single:]] = batches.shortcuts[single]
-        return _logs(results, single)
+        return squeezed(results, single)
 
     def log_conditional(self, x: Any, given: Column | Iterable[Column]) -> Any:
         """The log probability of the other observed columns, given these."""
         rows, single = as_rows(self.circuit, self._located(x))
         flags = np.broadcast_to(as_mask(self.circuit, given).astype(rows.dtype), rows.shape)
-        return _logs(self._run("log_conditional", [rows, flags]), single)
+        return squeezed(self._run("log_conditional", [rows, flags]), single)
 
     def log_probability(self, lower: Any, upper: Any) -> Any:
         """The log probability that each variable lies in a closed interval. NaN or an infinity is an open end."""
         lows, highs, single = as_intervals(self.circuit, self._located(lower, "lower"), self._located(upper, "upper"))
-        return _logs(self._run("log_probability", [lows, highs]), single)
+        return squeezed(self._run("log_probability", [lows, highs]), single)
 
     def mpe(self, x: Any) -> Floats:
         """x with its NaNs filled by max-product, which is exact on selective circuits and approximate on others."""
@@ -189,7 +211,7 @@ class Model:
         stored = stored_type(dtype, engine.stored_types(needs_double))
         row = Type.F64 if needs_double or not np.can_cast(stored.dtype, np.float32) else Type.F32
         if (query, label, row) not in self._programs:
-            self._programs[query, label, row] = Program(self._source, query, row, engine.machine(precision), label)
+            self._programs[query, label, row] = Program(self._source, query, row, self.machine, label)
         if (query, label, stored) not in self._batches:
             feeder = GpuBatches if self._is_on_gpu else Batches
             built = engine(self._programs[query, label, row], stored)
@@ -197,6 +219,6 @@ class Model:
         return self._batches[query, label, stored]
 
 
-def _logs(table: Array, single: bool) -> Any:
+def squeezed(table: Array, single: bool) -> Any:
     """Without the axes that have nothing to tell apart."""
     return table[0 if single else slice(None), 0 if table.shape[1] == 1 else slice(None)]

@@ -27,7 +27,11 @@ def table_shape(program: Program) -> list[int] | None:
     """How many values, from 0 up, each variable has; or None if the program is no candidate for a table."""
     circuit = program.source.circuit
     is_plain = program.query.name == "log_likelihood" and program.width == 1 and not program.source.options.changeable
-    if not is_plain or not circuit.variables <= min(math.log2(MOST_ENTRIES), circuit.edges / EDGES_PER_VARIABLE):
+    if (
+        not is_plain
+        or not program.result.is_float
+        or not circuit.variables <= min(math.log2(MOST_ENTRIES), circuit.edges / EDGES_PER_VARIABLE)
+    ):
         return None
     values = categories(circuit)
     if len(values) < circuit.variables or not all(

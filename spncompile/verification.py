@@ -15,9 +15,13 @@ from spncompile.arrays import Array, Floats
 from spncompile.circuit import Circuit
 from spncompile.circuit.validate import is_decomposable
 from spncompile.errors import InputError
-from spncompile.model import Model
-from spncompile.program import Source
+from spncompile.fixed.comparison import FixedComparison
+from spncompile.fixed.model import FixedModel
+from spncompile.lowering.scalar import ScalarMachine
+from spncompile.model import Model, model_of
 from spncompile.rows import Column, as_column, as_rows
+from spncompile.targets import engine_type, options_for, source_for
+from spncompile.targets.board import BoardEngine
 from spncompile.targets.cuda.driver import has_gpu
 
 ABSOLUTE, RELATIVE = 1e-4, 1e-5
@@ -25,6 +29,7 @@ GENERATED_ROWS = 512
 ROWS_RUN_ALONE = 32  # a single row takes another path than a batch; in C, the one that firmware uses
 STANDARD_ERRORS = 5.5
 EMULATED = "cuda-emulated"
+EMULATED_TARGETS = (EMULATED,)
 PLACES = {"cuda": "run on a GPU", EMULATED: "emulated on the CPU in both thread orders, not run on a GPU"}
 
 
@@ -33,12 +38,16 @@ class Check(NamedTuple):
     rows: int
     worst: float  # the largest error, as a share of what the accuracy rule allows
     worst_row: int | None
+    remarks: tuple[str, ...] = ()
 
     @property
     def passed(self) -> bool:
         return self.worst <= 1
 
     def __str__(self) -> str:
+        return "\n    ".join([self._verdict(), *self.remarks])
+
+    def _verdict(self) -> str:
         if self.passed:
             return f"{self.query}: ok on {self.rows:,} rows; the largest error is {self.worst:.1%} of the tolerance"
         place = "" if self.worst_row is None else f" at row {self.worst_row}"
@@ -53,10 +62,11 @@ class Report:
     precision: str
     checks: tuple[Check, ...]
     rows_per_second: float | None  # of the likelihood, on one thread and on the checked rows; None if emulated
+    board: str | None = None
 
     @property
     def is_emulated(self) -> bool:
-        return self.target == EMULATED
+        return self.target in EMULATED_TARGETS or self.board is not None
 
     @property
     def passed(self) -> bool:
@@ -67,6 +77,7 @@ class Report:
 
     def __repr__(self) -> str:
         place = PLACES.get(self.target, "run on this machine")
+        place = f"on an emulated {self.board}, not on hardware" if self.board else place
         head = f"{'passed' if self else 'FAILED'}: target {self.target}, {self.precision}, {place}"
         speed = [] if self.rows_per_second is None else [f"speed: {self.rows_per_second:,.0f} likelihoods per second"]
         return "\n  ".join([head, *map(str, self.checks), *speed])
@@ -79,38 +90,51 @@ def verify(
     circuit: Any,
     x: Any = None,
     target: str = "c",
-    precision: str = "float32",
+    precision: str | None = None,
     queries: Sequence[str] = ("log_likelihood",),
     *,
+    max_error: float | None = None,
     label: Column | None = None,
+    **options: Any,
 ) -> Report:
     """Without `x`, rows are drawn from the circuit, and some get missing values or outliers.
 
     `log_conditional` is given every other column, and `log_probability` the intervals between neighbouring rows.
-    Without a GPU, target "cuda" is emulated, and the report says so.
+    Without a GPU, target "cuda" is emulated, and the report says so. `options` are the target's own.
     """
     target = EMULATED if target == "cuda" and not has_gpu() else target
-    model = Model(Source.of(circuit, precision, passes=True, changeable=False), target, 1, widens_values=target != "c")
+    engine_type(target)
+    source = source_for(circuit, target, precision, max_error, passes=True, changeable=False)
+    model = model_of(source, target, 1, options_for(target, options), widens_values=target in ("cpu", "cuda", EMULATED))
     for query in (queries := [queries] if isinstance(queries, str) else queries):
         support.require(model.circuit, query)
     rows = generated_rows(model.circuit) if x is None else as_rows(model.circuit, x)[0]
     if not len(rows) or not queries:
         raise InputError("there is nothing to verify: give at least one row and one query")
     column = None if label is None else as_column(model.circuit, label)
-    variants = _variants(rows, precision)
+    board = options.get("board")
+    variants = _variants(rows, model.precision)[-1 if board else 0 :]
     checks = [max((check(model, query, v, column) for v in variants), key=lambda c: c.worst) for query in queries]
-    return Report(target, precision, tuple(checks), None if target == EMULATED else _speed(model, variants[-1]))
+    speed = None if target in EMULATED_TARGETS or board else _speed(model, variants[-1])
+    return Report(target, model.precision, tuple(checks), speed, board)
 
 
 def check(model: Model, query: str, x: Array, label: int | None = None) -> Check:
     support.require(model.circuit, query)
-    comparison = _Comparison(model, x, label)
+    label = label if query == "predict_proba" else None
+    proof = model.proof(query, label) if isinstance(model, FixedModel) else None
+    comparison = FixedComparison(model, x, label) if isinstance(model, FixedModel) else _Comparison(model, x, label)
     with np.errstate(all="ignore"):
         shares = np.nan_to_num(getattr(comparison, query)(), nan=np.inf, posinf=np.inf)
+    boards = [engine for engine in model.engines(query) if isinstance(engine, BoardEngine)]
+    counts = np.array([count for engine in boards for count in engine.counts])
+    remarks = [] if proof is None else [str(proof)]
+    if len(counts):
+        remarks.append(f"{counts.mean():,.0f} {boards[0].board.counts} per inference, and {counts.max():,} at most")
     if np.ndim(shares) == 0:
-        return Check(query, len(x), float(shares), None)
+        return Check(query, len(x), float(shares), None, tuple(remarks))
     per_row = shares.reshape(len(x), -1).max(axis=1)
-    return Check(query, len(x), float(per_row.max()), int(per_row.argmax()))
+    return Check(query, len(x), float(per_row.max()), int(per_row.argmax()), tuple(remarks))
 
 
 def generated_rows(circuit: Circuit, count: int = GENERATED_ROWS) -> Floats:
@@ -129,7 +153,7 @@ def generated_rows(circuit: Circuit, count: int = GENERATED_ROWS) -> Floats:
 def _variants(rows: Array, precision: str) -> list[Array]:
     """The rows as given, and in the type that the code reads when it is deployed."""
     with np.errstate(over="ignore"):
-        return [rows] if rows.dtype == precision else [rows, rows.astype(precision)]
+        return [rows] if precision in ("fixed", rows.dtype.name) else [rows, rows.astype(precision)]
 
 
 def _speed(model: Model, rows: Array) -> float:
@@ -146,6 +170,7 @@ class _Comparison:
 
     def __init__(self, model: Model, x: Array, label: int | None) -> None:
         self.model, self.circuit, self.x, self.label = model, model.circuit, x, label
+        self._alone = 0 if isinstance(model.machine, ScalarMachine) else ROWS_RUN_ALONE
         self._largest = float(np.finfo(model.precision).max)
 
     def log_likelihood(self) -> Array:
@@ -178,10 +203,8 @@ class _Comparison:
     def sample(self) -> Array:
         """Each draw must be possible, and each variable's draws must have the right mean."""
         got = self.model.sample(evidence=self.x, seed=0)
-        alone = [
-            self.model.sample(evidence=row, seed=0, first_row=at) for at, row in enumerate(self.x[:ROWS_RUN_ALONE])
-        ]
-        both = np.array([got, np.concatenate([alone, got[len(alone) :]])])
+        alone = [self.model.sample(evidence=row, seed=0, first_row=at) for at, row in enumerate(self.x[: self._alone])]
+        both = np.array([got, [*alone, *got[len(alone) :]]])
         evidence, (mean, variance) = self._evidence(self.x), reference.moments(self.circuit, self.x)
         is_lost = np.array([self._evidence(drawn) == -np.inf for drawn in both]) & (evidence > -np.inf)
         usual = abs(evidence) < 1e4  # beyond this, the tolerance lets the weights blur
@@ -226,8 +249,8 @@ class _Comparison:
     def _both_ways(self, query: Callable[..., Any], *inputs: Array) -> Array:
         """The results of one batch, and the same with its first rows run alone."""
         together = query(*inputs)
-        alone = [query(*row) for row in zip(*(x[:ROWS_RUN_ALONE] for x in inputs), strict=True)]
-        return np.array([together, np.concatenate([alone, together[len(alone) :]])], float)
+        alone = [query(*row) for row in zip(*(x[: self._alone] for x in inputs), strict=True)]
+        return np.array([together, [*alone, *together[len(alone) :]]], float)
 
     def _evidence(self, x: Array) -> Floats:
         return reference.log_likelihood(self.circuit, x)
@@ -253,7 +276,7 @@ class _Comparison:
 
     def _are_neighbours(self, got: Array, expected: Floats) -> Array:
         """Whether they differ only by rounding, in code that gives values in the rows' own type."""
-        is_narrow = self.model.target == "c" and self.x.dtype == np.float32
+        is_narrow = self.model.target in ("c", "hls") and self.x.dtype == np.float32
         return (abs(got - expected) <= 2.0**-21 * abs(expected)) & is_narrow
 
     def _is_beyond_range(self, log_probability: Floats) -> Array:

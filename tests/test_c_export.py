@@ -174,7 +174,7 @@ def test_values_in_float(leaves):
     circuit = sum(leaf * spn.Indicator(at, 1) for at, leaf in enumerate(leaves))
     x = np.float32([[np.nan, at] for at in range(len(leaves))])
     assert spn.verify(circuit, x, "c", queries=["mpe", "moments", "sample"])
-    completed = spn.Model(Source.of(circuit, "float32", True, False), "c", 1, widens_values=False).mpe(x)
+    completed = spn.Model(Source.of(circuit, "float32", True, False), "c", 1, {}, widens_values=False).mpe(x)
     assert completed.dtype == np.float32
     assert np.isfinite(spn.reference.log_likelihood(circuit, completed)).all()
 

@@ -9,13 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import spncompile as spn
-from spncompile.cli.common import (
-    column,
-    label_option,
-    model_command,
-    precision_option,
-    queries_option,
-)
+from spncompile.cli.common import column, label_option, model_command, queries_option
+from spncompile.cli.targets import build_options, project_options
 from spncompile.targets import EXPORTERS
 
 if TYPE_CHECKING:
@@ -27,7 +22,8 @@ if TYPE_CHECKING:
 @click.option("--target", type=click.Choice(list(EXPORTERS)), default="c")
 @click.option("--name", help="Of the files, and the start of every symbol.  [default: the model file's name]")
 @queries_option
-@precision_option
+@build_options
+@project_options
 @label_option
 @click.option("--changeable", is_flag=True, help="Take the parameters as an argument, so that they can be replaced.")
 def compile_command(circuit: Circuit, output: Path, name: str | None, label: str | None, **options: Any) -> None:
@@ -35,5 +31,5 @@ def compile_command(circuit: Circuit, output: Path, name: str | None, label: str
     if name is None:
         stem = click.get_current_context().params["model"].name.partition(".")[0]
         name = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"[^A-Za-z0-9]+", "_", stem)).rstrip("_")[:64]
-    for path in spn.export(circuit, output, name=name, label=column(circuit, label), **options):
-        click.echo(path)
+    paths = spn.export(circuit, output, name=name, label=column(circuit, label), **options)
+    click.echo("\n".join([*map(str, paths), *paths.report.splitlines()]))

@@ -8,14 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import spncompile as spn
-from spncompile.cli.common import (
-    column,
-    header_option,
-    label_option,
-    model_command,
-    precision_option,
-    queries_option,
-)
+from spncompile.cli.common import column, header_option, label_option, model_command, queries_option
+from spncompile.cli.targets import build_options
 from spncompile.targets import ENGINES
 
 if TYPE_CHECKING:
@@ -26,7 +20,7 @@ if TYPE_CHECKING:
 @click.argument("data", required=False)
 @click.option("--target", type=click.Choice(list(ENGINES)), default="c")
 @queries_option
-@precision_option
+@build_options
 @header_option
 @label_option
 def verify_command(circuit: Circuit, data: str | None, header: bool | None, label: str | None, **options: Any) -> None:

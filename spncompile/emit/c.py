@@ -14,10 +14,14 @@ from spncompile.kernel import Buffer, Function, Type, Value, ir
 
 SHORT = {
     Type.BOOL: "mask",
+    Type.I8: "i8",
     Type.U8: "u8",
+    Type.I16: "i16",
+    Type.U16: "u16",
     Type.I32: "i32",
     Type.U32: "u32",
     Type.I64: "i64",
+    Type.U64: "u64",
     Type.F32: "f32",
     Type.F64: "f64",
 }
@@ -29,6 +33,8 @@ SCALAR_HELPERS = {  # as functions, so that an operand is evaluated once
     "abs": "a < 0 ? -a : a",
     "is_nan": "a != a",
 }
+LITERALS = "constant", "lane", "tile"
+NARROW_MULTIPLIER = "defined(__ARM_ARCH_6M__) || defined(__ARM_ARCH_8M_BASE__) || defined(__AVR__)"
 
 
 def scalar_type(type: Type) -> str:
@@ -38,7 +44,9 @@ def scalar_type(type: Type) -> str:
 def literal(number: Any, type: Type, name: str) -> str:
     """The shortest text that reads back as the same number. `name` is the prefix of the file's macros."""
     if not type.is_float:
-        return str(int(number)) + {Type.U32: "u", Type.I64: "LL"}.get(type, "")
+        if type is Type.I32 and number == type.limits[0]:
+            return "INT32_MIN"
+        return str(int(number)) + {Type.U32: "u", Type.I64: "LL", Type.U64: "ULL"}.get(type, "")
     if math.isfinite(number):
         return str(np.float32(number)) + "f" if type is Type.F32 else repr(float(number))
     special = f"{name}_NAN" if math.isnan(number) else "-" * (number < 0) + f"{name}_INFINITY"
@@ -55,6 +63,12 @@ class Dialect:
     def __init__(self, name: str, section: str = "") -> None:
         self.name, self.prefix = name, f"{name}_{section}"
         self.definitions: dict[str, str] = {}
+        self.in_rom: set[Buffer] = set()  # tables, which some processors address apart from other memory
+
+    def pointer(self, buffer: Buffer) -> str:
+        """The declaration of a parameter."""
+        space = f"{self.name}_ROM " * (buffer in self.in_rom)
+        return f"{'const ' * (not buffer.writable)}{space}{scalar_type(buffer.type)} *{buffer.name}"
 
     def define(self, name: str, text: str) -> str:
         """Adds a definition, in which @ stands for its name, unless it is there. Gives the name that it got."""
@@ -75,6 +89,10 @@ class Dialect:
         op, source = value.op, value.args[0].type if value.args else value.type
         if op in SCALAR_HELPERS or op == "bitcast":
             return f"{self._helper(op, source, value.type, len(args))}({', '.join(map(bare, args))})"
+        if value.type in (Type.I32, Type.U32) and op in ("select", "shl", "shr", "add", "sub", "mul"):
+            at = int(op == "select")  # a small literal is an int, which may have only 16 bits
+            deciding = value.args[at : 1 if op in ("shl", "shr") else None]
+            args[at] = f"({scalar_type(value.type)})" * all(arg.op in LITERALS for arg in deciding) + args[at]
         if source is Type.BOOL and op in ("and", "or"):
             return f"({args[0]} {INFIX[op] * 2} {args[1]})"
         forms = {
@@ -235,7 +253,7 @@ class _Printer:
 
     def _parameter(self, parameter: Buffer | Value) -> str:
         if isinstance(parameter, Buffer):
-            return f"{'const ' * (not parameter.writable)}{scalar_type(parameter.type)} *{parameter.name}"
+            return self.dialect.pointer(parameter)
         self._names[parameter] = self._fresh(parameter.detail)
         return f"{self.dialect.type(parameter.type, parameter.varying)} {self._names[parameter]}"
 
@@ -249,6 +267,8 @@ class _Printer:
                 self._unread[result] = self._read(source)
                 if self._uses.get(result) != 1:
                     self._name(result, self._unread.pop(result))
+            case ir.Let(value):
+                self._value(value)
             case ir.Store(ir.Local() as local, value, declares):
                 text = bare(self._value(value, local.varying))
                 if declares:
@@ -292,7 +312,11 @@ class _Printer:
                             self._effect("break;")
             case ir.Call(function, result):
                 arguments = [p.name if isinstance(p, Buffer) else bare(self._value(p)) for p in function.parameters]
-                self._unread[result] = f"{define(self.dialect, function)}({', '.join(arguments)})"
+                call = f"{define(self.dialect, function)}({', '.join(arguments)})"
+                if function.result is None:
+                    self._effect(call + ";")
+                else:
+                    self._unread[result] = call
 
     def _read(self, source: ir.Local | ir.Element) -> str:
         if isinstance(source, ir.Local):
@@ -321,8 +345,14 @@ class _Printer:
         return self._name(value, text) if self._uses[value] > 1 or len(text) > self.LONGEST_EXPRESSION else text
 
     def _routine(self, routine: ir.Routine) -> str:
-        function = Function(routine.name, "", list(routine.parameters), [], routine.result)
-        return self.dialect.routine(routine, _Printer(self.dialect, function).text(self.dialect.qualifier(routine)))
+        def text(form: ir.Routine) -> str:
+            function = Function(routine.name, "", list(form.parameters), [], form.result)
+            return _Printer(self.dialect, function).text(self.dialect.qualifier(form))
+
+        if routine.by_halves is None:
+            return self.dialect.routine(routine, text(routine))
+        both = f"#if {NARROW_MULTIPLIER}\n{text(routine.by_halves)}\n#else\n{text(routine)}\n#endif"
+        return self.dialect.routine(routine, both)
 
     def _named(self, value: Value) -> str:
         text = self._value(value)

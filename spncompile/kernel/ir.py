@@ -19,9 +19,12 @@ class Type(Enum):
     BOOL = "bool"
     I8 = "int8"
     U8 = "uint8"
+    I16 = "int16"
+    U16 = "uint16"
     I32 = "int32"
     U32 = "uint32"
     I64 = "int64"
+    U64 = "uint64"
     F32 = "float32"
     F64 = "float64"
     PAIR = "pair"  # two float32 that add up to one number; the tracer expands it, so no emitter meets it
@@ -45,7 +48,7 @@ class Type(Enum):
 
     @property
     def is_signed(self) -> bool:
-        return self in (Type.I8, Type.I32, Type.I64)
+        return self in (Type.I8, Type.I16, Type.I32, Type.I64)
 
     @property
     def integer(self) -> Type:
@@ -60,11 +63,19 @@ class Type(Enum):
     def largest(self) -> float:
         return float(np.finfo(self.dtype).max)
 
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and greatest value of an integer type."""
+        return _LIMITS[self]
+
     def __call__(self, number: float) -> Value:
         """A uniform constant."""
         with np.errstate(over="ignore"):
             return Value("constant", self, False, (), self.dtype.type(number).item())
 
+
+_LIMITS = {t: (int(np.iinfo(t.value).min), int(np.iinfo(t.value).max)) for t in Type if "int" in t.value}
+_LIMITS[Type.BOOL] = 0, 1
 
 COMPARISONS = "lt", "le", "eq", "is_nan"
 
@@ -213,10 +224,10 @@ class Value(Real):
     def __invert__(self) -> Value:
         return self.apply("not")
 
-    def __lshift__(self, count: int) -> Value:
+    def __lshift__(self, count: Value | int) -> Value:
         return self.apply("shl", count)
 
-    def __rshift__(self, count: int) -> Value:
+    def __rshift__(self, count: Value | int) -> Value:
         return self.apply("shr", count)
 
     def __lt__(self, other: Real | float) -> Value:
@@ -280,6 +291,7 @@ class Routine:
     name: str
     parameters: tuple[Value, ...]
     result: Value
+    by_halves: Routine | None = None  # the same function, for processors whose products have no more than 32 bits
 
 
 @dataclass(frozen=True)
@@ -320,6 +332,13 @@ class Pin:
 
     result: Value
     source: Local | Element
+
+
+@dataclass(frozen=True, eq=False)
+class Let:
+    """Computes a value at this point, rather than where it is first needed."""
+
+    value: Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -400,10 +419,10 @@ class Call:
     """Runs a function, whose parameters are buffers and values that are in scope here."""
 
     function: Function
-    result: Value
+    result: Value  # unused if the function has none
 
 
-Statement = Pin | Store | Accumulate | Transfer | Prefetch | For | While | If | Switch | Call
+Statement = Pin | Let | Store | Accumulate | Transfer | Prefetch | For | While | If | Switch | Call
 
 
 @dataclass(frozen=True, eq=False)
@@ -440,7 +459,7 @@ def operands_of(statement: Statement) -> list[Buffer | Value]:
             return [buffer, base, *(place(offsets) if offsets else [])]
         case For(start=start, stop=stop, step=step):
             return [start, stop, step]
-        case If(condition=value) | Switch(selector=value):
+        case Let(value) | If(condition=value) | Switch(selector=value):
             return [value]
         case Call(function=function):
             return list(function.parameters)

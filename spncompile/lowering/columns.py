@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from spncompile.kernel import Type, Value
 from spncompile.kernel.ir import Transfer
 from spncompile.lowering.dataflow import ROWS, Dataflow, Matrix, Op, Operands, Slot, Slots, bank
+from spncompile.lowering.scalar import ScalarMachine
 
 BLOCK = 16
 MOST_BLOCKED_COLUMNS = 128  # a team reads longer rows a column at a time, or waiting columns would fill its chip
@@ -13,6 +14,8 @@ OUT = "out"
 
 
 def read_columns(flow: Dataflow, matrix: str, count: int) -> list[Slot]:
+    if isinstance(flow.setting.machine, ScalarMachine):
+        return [flow.add(ReadValue(matrix), [flow.setting.row], integers=[column])[0] for column in range(count)]
     (offsets,) = flow.once(RowOffsets(matrix), [Type.I32])
     has_team = flow.setting.machine.team > 1
     blocks = _blocks(count, 1 if has_team and count > MOST_BLOCKED_COLUMNS else BLOCK)
@@ -31,6 +34,10 @@ def read_columns(flow: Dataflow, matrix: str, count: int) -> list[Slot]:
 
 
 def write_columns(flow: Dataflow, slots: Sequence[Slot]) -> None:
+    if isinstance(flow.setting.machine, ScalarMachine):
+        for column, slot in enumerate(slots):
+            flow.add(WriteValue(flow.slot_types[slot]), [], [slot], integers=[column])
+        return
     (offsets,) = flow.once(RowOffsets(OUT), [Type.I32])
     for start, width in _blocks(len(slots)):
         op = WriteColumns(flow.slot_types[slots[0]], width)
@@ -41,6 +48,28 @@ def _blocks(count: int, widest: int = BLOCK) -> list[tuple[int, int]]:
     """Equal blocks, of which the last may overlap its neighbour, so that none reaches past the row."""
     width = min(widest, 1 << (count.bit_length() - 1))
     return [(min(start, count - width), width) for start in range(0, count, width)]
+
+
+@dataclass(frozen=True)
+class ReadValue(Op):
+    """Copies one value of the row into a slot."""
+
+    matrix: str
+
+    def trace(self, t: Operands) -> None:
+        (column,), output = t.integers(1), t.slots(1)
+        output.store(t.k.load(t.matrices[self.matrix].buffer, column))
+
+
+@dataclass(frozen=True)
+class WriteValue(Op):
+    """Copies a slot into the output."""
+
+    type: Type
+
+    def trace(self, t: Operands) -> None:
+        (column,), out = t.integers(1), t.matrices[OUT].buffer
+        t.k.store(out, column, t.slots(1).load(0, self.type).to(out.type))
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """The targets. Each is imported only when it is asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from spncompile.errors import UnsupportedError
+from spncompile.errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:
+    from spncompile.program import Source
     from spncompile.targets.base import Engine
 
 ENGINES = {
@@ -16,11 +17,19 @@ ENGINES = {
     "cuda": "cuda.engine.CudaEngine",
     "cuda-emulated": "cuda.emulated.EmulatedEngine",
 }
-EXPORTERS = {"c": "c_source.files", "cuda": "cuda.source.files"}
+EXPORTERS = {"c": "c_project.files", "cuda": "cuda.source.files"}
+PRECISIONS = {  # the first is the default
+    "cpu": ("float32", "float64", "fixed"),
+    "c": ("float32", "float64", "fixed"),
+    "cuda": ("float32", "float64"),
+    "cuda-emulated": ("float32", "float64"),
+}
+OPTIONS = {"c": ("optimize", "board")}  # keywords of a target's `Engine.machine` and of its exporter
+EXPORT_OPTIONS = {"c": ("layout", "flash", "ram")}  # of its exporter alone
 
 
-def engine_type(target: str) -> "type[Engine]":
-    return _choose(ENGINES, target, "compile for")
+def engine_type(target: str, options: Container[str] = ()) -> "type[Engine]":
+    return _choose(ENGINES | ({"c": "board.BoardEngine"} if "board" in options else {}), target, "compile for")
 
 
 def export(
@@ -30,20 +39,68 @@ def export(
     name: str = "model",
     queries: Sequence[str] = ("log_likelihood",),
     *,
-    precision: str = "float32",
+    precision: str | None = None,
+    max_error: float | None = None,
     label: int | str | None = None,
     changeable: bool = False,
     passes: bool = True,
-) -> list[Path]:
+    **options: Any,
+) -> "Exported":
     """Writes source code for the circuit into `folder`, and gives the paths. A failure leaves the folder as it was."""
     from spncompile.files import write_all
-    from spncompile.program import Source
     from spncompile.rows import as_column
 
-    source = Source.of(circuit, precision, passes, changeable)
+    exporter = _choose(EXPORTERS, target, "export")
+    source = source_for(circuit, target, precision, max_error, passes, changeable)
     column = None if label is None else as_column(source.circuit, label)
     wanted = list(dict.fromkeys([queries] if isinstance(queries, str) else queries))
-    return write_all(Path(folder), _choose(EXPORTERS, target, "export")(source, name, wanted, column))
+    files = exporter(source, name, wanted, column, **options_for(target, options, EXPORT_OPTIONS.get(target, ())))
+    paths = Exported(write_all(Path(folder), files))
+    paths.report = getattr(files, "report", "")
+    return paths
+
+
+class Exported(list[Path]):
+    """The paths that were written."""
+
+    report = ""  # what the compiler proved, measured or estimated
+
+
+class Files(dict[str, str | bytes]):
+    """What an exporter gives if it has something to report."""
+
+    report = ""
+
+
+def source_for(
+    circuit: Any, target: str, precision: str | None, max_error: float | None, passes: bool, changeable: bool
+) -> "Source":
+    """From a user's arguments."""
+    from spncompile.program import Source
+
+    offered = PRECISIONS[target]
+    precision = precision or (offered[0] if max_error is None else "fixed")
+    if precision not in offered:
+        raise UnsupportedError(f"target {target!r} has no precision {precision!r}; choose from {', '.join(offered)}")
+    if precision != "fixed":
+        if max_error is not None:
+            raise InputError(f"max_error is for precision 'fixed', not {precision!r}")
+        return Source.of(circuit, precision, passes, changeable)
+    if changeable:
+        raise UnsupportedError("fixed point cannot be changeable: its words and its bound follow from the parameters")
+
+    from spncompile.fixed.program import FixedSource
+
+    return FixedSource.within(circuit, max_error, passes)
+
+
+def options_for(target: str, options: dict[str, Any], others: Sequence[str] = ()) -> dict[str, Any]:
+    """Those that were given, which must all be the target's."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        if name not in (*OPTIONS.get(target, ()), *others):
+            raise InputError(f"target {target!r} has no option {name!r}")
+    return given
 
 
 def _choose(table: dict[str, str], target: str, verb: str) -> Any:

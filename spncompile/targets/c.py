@@ -15,10 +15,11 @@ from spncompile.arrays import Array
 from spncompile.emit.c import scalar_type
 from spncompile.kernel import Type
 from spncompile.lowering.dataflow import Machine
+from spncompile.lowering.scalar import optimised_for
 from spncompile.memory import aligned_zeros
 from spncompile.program import Program
 from spncompile.targets.base import Engine, pointer
-from spncompile.targets.c_source import MACHINE, Unit, returns_value
+from spncompile.targets.c_source import MACHINE, Unit, entry_name, returns_value
 from spncompile.targets.cache import Entry, cached
 from spncompile.targets.toolchain import build_library, find_compiler, flags, load_library, run
 
@@ -39,7 +40,7 @@ class CEngine(Engine):
         self._local = threading.local()
 
         ffi, query = cffi.FFI(), program.query
-        symbol = f"{NAME}_{query.name}" + "_double" * self._is_double
+        symbol = f"{NAME}_{entry_name(program)}" + "_double" * self._is_double
         self._returns = returns_value(program)
         inputs, random = ["void *"] * (len(self._parameters) + len(query.inputs)), ["int64_t"] * 2 * query.is_random
         single = ", ".join(inputs + random + ["void *"] * (2 - self._returns))
@@ -53,8 +54,8 @@ class CEngine(Engine):
         return (Type.F64,) if needs_double else (Type.F32, Type.F64)
 
     @classmethod
-    def machine(cls, precision: Type) -> Machine:
-        return MACHINE
+    def machine(cls, precision: Type, optimize: str | None = None) -> Machine:
+        return optimised_for(optimize, precision) or MACHINE
 
     def run(self, inputs: Sequence[Array], out: Array, seed: int, first_row: int) -> None:
         if not hasattr(self._local, "workspace"):
@@ -74,7 +75,7 @@ class CEngine(Engine):
         self._parameters = [np.frombuffer(self._unit().parameter_bytes(), np.uint8)]
 
     def _unit(self) -> Unit:
-        return Unit(self.program.source, NAME, [self.program.query.name], self.program.label)
+        return Unit(self.program.source, NAME, [self.program.query.name], self.program.label, self.program.machine)
 
     def _build(self) -> Entry:
         unit = self._unit()

@@ -15,14 +15,17 @@ from spncompile import support
 from spncompile.arrays import Array
 from spncompile.emit.c import Dialect, VectorDialect, define, literal, scalar_type
 from spncompile.entropy import entropy
-from spncompile.errors import InputError
+from spncompile.errors import InputError, UnsupportedError
+from spncompile.firmware import Code, code_for
+from spncompile.fixed.program import FixedProgram, FixedSource, rounded_up
 from spncompile.kernel import Buffer, Type, Value
 from spncompile.lowering.dataflow import Machine
+from spncompile.lowering.scalar import ScalarMachine, is_compact
 from spncompile.program import Program, Source
 from spncompile.templating import render
 
 MACHINE = Machine(table_size=32, largest_table=128, strip_height=4, bundle_height=3)
-FIRMWARE = replace(MACHINE, has_double=False)
+WITHOUT_DOUBLE = replace(MACHINE, has_double=False)
 LARGEST_TILE = 64  # rows, on any processor
 STANDARD_HEADERS = (
     "assert complex ctype errno features fenv float immintrin inttypes iso646 limits locale math setjmp signal "
@@ -36,6 +39,10 @@ class Entry(NamedTuple):
     program: Program
     call: str
     unused: list[str]  # arguments of the entry point that the call does not need
+
+    @property
+    def name(self) -> str:
+        return entry_name(self.program)
 
     @property
     def returns_value(self) -> bool:
@@ -54,6 +61,10 @@ class Section:
     workspace: dict[Buffer, int] = field(default_factory=dict)
 
     @property
+    def uses_double(self) -> bool:
+        return any(re.search(r"[ (]double[ )]", text) for text in self.dialect.definitions.values())
+
+    @property
     def suffix(self) -> str:
         return "_double" * self.is_optional_double + "_batch" * self.is_batch
 
@@ -70,21 +81,29 @@ class Table:
 class Unit:
     """A translation unit: each query, in each section."""
 
-    def __init__(self, source: Source, name: str, queries: Sequence[str], label: int | None) -> None:
+    def __init__(self, source: Source, name: str, queries: Sequence[str], label: int | None, machine: Machine) -> None:
         check_request(source, name, queries, label)
         self.source, self.name, self.queries, self.label = source, name, queries, label
         self.tables: list[Table] = []
         self.sections: list[Section] = []
+        self.machine, self.is_firmware = machine, isinstance(machine, ScalarMachine)
+        if source.options.changeable and self.is_firmware and not is_compact(machine):
+            raise UnsupportedError("straight-line code has its parameters built in: a changeable model needs size")
         rows = row_types(source)
         for row in rows:
-            programs = [self._program(query, row, MACHINE) for query in queries if query != "entropy"]
-            self._add_section(row, False, row is not rows[0], [self._for_firmware(program) for program in programs])
+            programs = [self._program(query, row, machine) for query in queries if query != "entropy"]
+            self._add_section(row, False, row is not rows[0], [self._for_one_row(program) for program in programs])
             self._add_section(row, True, row is not rows[0], programs)
 
     @property
     def parameters(self) -> list[Table]:
         """The members of NAME_parameters. The widest come first, so that no compiler pads between them."""
         return sorted((table for table in self.tables if table.is_parameter), key=lambda table: -table.type.bits)
+
+    @property
+    def table_bytes(self) -> int:
+        """Of the tables that are compiled without a macro."""
+        return sum(len(t.values) * t.type.bits // 8 for t in self.tables if self.sections[0] in t.sections)
 
     def parameter_bytes(self) -> bytes:
         tables = (np.asarray(t.values, t.type.dtype.newbyteorder("<")).tobytes() for t in self.parameters)
@@ -108,18 +127,21 @@ class Unit:
         source = self.source
         values = header_values(source, self.name, self.queries)
         values |= {"unit": self, "largest_tile": LARGEST_TILE, "initialiser": self._initialiser}
+        values |= {"grid": source.grid if isinstance(source, FixedSource) else None, "rounded_up": rounded_up}
         files: dict[str, str | bytes] = {f"{self.name}.{kind}": render(f"model.{kind}.j2", **values) for kind in "hc"}
         return files | ({f"{self.name}.parameters": self.parameter_bytes()} if source.options.changeable else {})
 
     def _program(self, query: str, row: Type, machine: Machine) -> Program:
-        return Program(self.source, query, row, machine, self.label if query == "predict_proba" else None)
+        label = self.label if query == "predict_proba" else None
+        if isinstance(self.source, FixedSource):
+            return FixedProgram(self.source, query, machine, label)
+        return Program(self.source, query, row, machine, label)
 
-    def _for_firmware(self, program: Program) -> Program:
+    def _for_one_row(self, program: Program) -> Program:
         """The same program, unless it uses double arithmetic that float32 pairs could replace."""
-        uses_double = any(buffer.type is Type.F64 for buffer in program.schedule.tables)
-        if not uses_double or program.row is Type.F64:
+        if self.is_firmware or program.row is Type.F64 or all(t.type is not Type.F64 for t in program.schedule.tables):
             return program
-        return self._program(program.query.name, Type.F32, FIRMWARE)
+        return self._program(program.query.name, Type.F32, WITHOUT_DOUBLE)
 
     def _add_section(self, row: Type, is_batch: bool, is_optional_double: bool, programs: list[Program]) -> None:
         prefix = "double_" * is_optional_double + "vector_" * is_batch
@@ -127,26 +149,32 @@ class Unit:
         section = Section(row, is_batch, is_optional_double, dialect)
         self.sections.append(section)
         for program in programs:
-            function = program.function(hints=is_batch)
-            arguments = (self._argument(section, program, parameter) for parameter in function.parameters)
-            tile = define(section.dialect, function, f"{function.name}_tile")
+            if is_batch and self.is_firmware:  # a loop over the entry point for one row
+                section.entries.append(Entry(program, "", []))
+                continue
+            code = code_for(program) if self.is_firmware else _general_code(program, is_batch)
+            arguments = [self._argument(section, program, code, parameter) for parameter in code.function.parameters]
+            tile = define(section.dialect, code.function, f"{code.function.name}_tile")
             call, query = f"{tile}({', '.join(arguments)})", program.query
             given = [*query.inputs, "out", "work", *["count"] * is_batch]
             given += ["parameters"] * self.source.options.changeable
             given += ["seed", "first_row" if is_batch else "row"] * query.is_random
             unused = [name for name in given if not re.search(rf"\b{name}\b", call)]
             section.entries.append(Entry(program, call, unused))
-            for buffer, count in program.schedule.workspace.items():
+            for buffer, count in code.workspace.items():
                 section.workspace[buffer] = max(section.workspace.get(buffer, 0), count)
+        section.workspace = dict(sorted(section.workspace.items(), key=lambda item: -item[0].type.bits))  # no padding
 
-    def _argument(self, section: Section, program: Program, parameter: Buffer | Value) -> str:
+    def _argument(self, section: Section, program: Program, code: Code, parameter: Buffer | Value) -> str:
         """What the entry points of model.c.j2 pass to a tile function."""
         query, is_batch = program.query, section.is_batch
-        if isinstance(parameter, Buffer) and parameter in program.schedule.tables:
-            table = self._table(program, parameter)
+        if isinstance(parameter, Buffer) and parameter in code.tables:
+            table = self._table(query.name, parameter, code.tables[parameter])
             table.sections.append(section)
+            if not is_batch and not table.is_parameter:
+                section.dialect.in_rom.add(parameter)
             return f"parameters->{table.name}" if table.is_parameter else f"{self.name}_{table.name}"
-        if isinstance(parameter, Buffer) and parameter in program.schedule.workspace:
+        if isinstance(parameter, Buffer) and parameter in code.workspace:
             member = f"work->{parameter.name}"
             return f"({scalar_type(parameter.type)} *){self.name}_v_aligned({member})" if is_batch else member
         strides = dict.fromkeys(query.inputs, self.source.circuit.variables)
@@ -157,15 +185,14 @@ class Unit:
         given |= {"rows": "count" if is_batch else "1", "seed": "(int64_t)seed"}
         return (given | {"first_row": "(int64_t)(first_row + first)" if is_batch else "(int64_t)row"})[parameter.detail]
 
-    def _table(self, program: Program, buffer: Buffer) -> Table:
+    def _table(self, query: str, buffer: Buffer, values: Array) -> Table:
         """Equal tables are printed once, unless they can change."""
-        values = program.schedule.tables[buffer]
         is_parameter = self.source.options.changeable and buffer.type.is_float
         for table in self.tables:
             is_alike = not is_parameter and (table.type, len(table.values)) == (buffer.type, len(values))
             if table.values is values or (is_alike and table.values.tobytes() == values.tobytes()):
                 return table
-        name = f"{program.query.name}_{buffer.name}"
+        name = f"{query}_{buffer.name}"
         earlier = sum(table.name.startswith(name) for table in self.tables)
         self.tables.append(Table(name + f"_{earlier + 1}" * (earlier > 0), buffer.type, values, is_parameter))
         return self.tables[-1]
@@ -173,12 +200,18 @@ class Unit:
     def _initialiser(self, table: Table) -> Iterator[str]:
         distinct, positions = np.unique(table.values, return_inverse=True)
         texts = np.array([literal(number, table.type, self.name) + "," for number in distinct.tolist()], object)
-        entries, per_line = texts[positions].tolist(), {Type.I32: 20, Type.F32: 8}.get(table.type, 4)
+        entries, per_line = texts[positions].tolist(), {Type.F64: 4, Type.F32: 8}.get(table.type, 16)
         return (" ".join(entries[start : start + per_line]) for start in range(0, len(entries), per_line))
 
 
-def files(source: Source, name: str, queries: Sequence[str], label: int | None) -> dict[str, str | bytes]:
-    return Unit(source, name, queries, label).files()
+def _general_code(program: Program, is_batch: bool) -> Code:
+    return Code(program.function(hints=is_batch), program.schedule.tables, program.schedule.workspace)
+
+
+def entry_name(program: Program) -> str:
+    """In fixed point, every probability is a logarithm."""
+    is_renamed = isinstance(program, FixedProgram) and program.query.name == "predict_proba"
+    return "predict_log_proba" if is_renamed else program.query.name
 
 
 def returns_value(program: Program) -> bool:
@@ -188,6 +221,8 @@ def returns_value(program: Program) -> bool:
 
 def row_types(source: Source) -> list[Type]:
     """Of exported entry points. Those for the second, if there is one, are compiled in by a macro."""
+    if isinstance(source, FixedSource):
+        return [source.grid.type]
     return [Type.F32, Type.F64] if source.options.precision is Type.F32 else [Type.F64]
 
 
@@ -199,6 +234,8 @@ def check_request(source: Source, name: str, queries: Sequence[str], label: int 
         raise InputError("a label is only for the query predict_proba")
     for query in queries:
         support.require(source.circuit, query)
+    if isinstance(source, FixedSource) and "entropy" in queries:
+        raise UnsupportedError("entropy needs a float precision")
 
 
 def header_values(source: Source, name: str, queries: Sequence[str]) -> dict[str, Any]:
@@ -206,7 +243,7 @@ def header_values(source: Source, name: str, queries: Sequence[str]) -> dict[str
     return {
         "name": name,
         "circuit": source.circuit,
-        "real": source.options.precision,
+        "real": source.options.precision if source.options.precision.is_float else Type.F32,
         "entropy": entropy(source.circuit) if "entropy" in queries else None,
         "c_type": scalar_type,
         "literal": lambda number, type: literal(type(number).detail, type, name),
