@@ -8,7 +8,7 @@ from scipy import special as scipy_special
 from tools import run
 
 from spncompile.emit.c import Dialect, define
-from spncompile.kernel import Buffer, Function, Tracer, Type, elementary, special, widen
+from spncompile.kernel import Buffer, Function, Tracer, Type, elementary, integer, special, widen
 
 
 def evaluate(tmp_path, formula, x, type):
@@ -81,3 +81,29 @@ def test_normal_tail(tmp_path):
     np.testing.assert_allclose(
         evaluate(tmp_path, upper_tail, z, Type.F64), scipy_special.log_ndtr(-z), rtol=1e-13, atol=1e-13
     )
+
+
+def on_integers(tmp_path, formula, *columns, flags=()):
+    k, source, out = Tracer(), Buffer("x", Type.U32), Buffer("out", Type.I64, writable=True)
+    for i in k.range(count := len(columns[0])):
+        k.store(out, i, formula(*(k.load(source, i + at * count) for at in range(len(columns)))).to(Type.I64))
+    dialect = Dialect("t")
+    name = define(dialect, Function("map", "", [source, out], k.body))
+    tail = f"\nvoid entry(const void *x, int64_t *out) {{ {name}(x, out); }}"
+    (tmp_path / "t.c").write_text("#include <stdint.h>\n" + "\n".join(dialect.definitions.values()) + tail)
+    run("cc", "-O1", *flags, "-shared", "-fPIC", "t.c", "-o", "t.so", cwd=tmp_path)
+    results, x = np.empty(count, np.int64), np.concatenate(columns).astype(np.uint32)
+    ctypes.CDLL(str(tmp_path / "t.so")).entry(x.ctypes, results.ctypes)
+    return results
+
+
+def test_integer_log(tmp_path):
+    n = np.concatenate([np.arange(1, 1 << 17), np.geomspace(1, 2**32 - 1, 1 << 21).astype(int)])
+    assert abs(on_integers(tmp_path, integer.log, n) / 2**integer.LOG_BITS - np.log(n)).max() <= integer.LOG_ERROR
+
+
+@pytest.mark.parametrize("flags", [[], ["-D__ARM_ARCH_6M__"]], ids=["wide", "by halves"])
+def test_high_product(tmp_path, flags):
+    a, b = np.random.default_rng(0).integers(0, 2**32, (2, 100_000), np.uint64)
+    a[:3], b[:3] = [2**32 - 1, 0xFFFF, 0], 2**32 - 1
+    assert (on_integers(tmp_path, integer.high_product, a, b, flags=flags) == (a * b >> 32).astype(np.int64)).all()
