@@ -55,7 +55,9 @@ def test_every_form_gives_the_same_bits(seed):
     for optimize in ("size", "speed"):
         scalars = spn.compile(circuit, "c", max_error=max_error, optimize=optimize)
         for query, arguments in queries.items():
-            np.testing.assert_array_equal(getattr(scalars, query)(x, *arguments), getattr(vectors, query)(x, *arguments))
+            np.testing.assert_array_equal(
+                getattr(scalars, query)(x, *arguments), getattr(vectors, query)(x, *arguments)
+            )
 
 
 @pytest.mark.parametrize("file", model_files(main_only=True))

@@ -116,12 +116,12 @@ def _smaller(unit: Unit) -> Iterator[tuple[str, Source]]:
 
 
 def _summary(board: Board, unit: Unit, needs: Resources) -> str:
-    static = f", {needs.static_ram:,} static" * (needs.static_ram > 0)
+    parts = f"{needs.workspace:,} workspace, {needs.stack:,} stack, {needs.static_ram:,} static"
     return "\n".join(
         [
             f"{board.name}, built by {board.compiler.name} {_level(unit)}:",
             f"  flash: {needs.flash:,} of {board.flash:,} bytes, with {unit.table_bytes:,} of tables",
-            f"  RAM: {needs.ram:,} of {board.ram:,} bytes: {needs.workspace:,} workspace, {needs.stack:,} stack{static}",
+            f"  RAM: {needs.ram:,} of {board.ram:,} bytes: {parts}",
             f"  needs from libgcc: {', '.join(needs.undefined) or 'nothing'}",
         ]
     )
