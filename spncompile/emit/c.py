@@ -128,6 +128,10 @@ class Dialect:
     def pragma(self, loop: ir.For) -> str | None:
         return None
 
+    def loop(self, loop: ir.For | ir.While, test: str, start: str = "", advance: str = "") -> list[str]:
+        """Its head, and any lines that open its body."""
+        return [f"for ({start}; {test}; {advance})" if start else f"while ({test})"]
+
     def qualifier(self, routine: ir.Routine) -> str:
         return self.inline
 
@@ -296,10 +300,11 @@ class _Printer:
                 advance = f"{i}++" if stride == "1" else f"{i} += {stride}"
                 if pragma := self.dialect.pragma(statement):
                     self._effect(pragma)
-                with self._braces(f"for ({scalar_type(counter.type)} {i} = {first}; {i} < {end}; {advance})"):
+                declaration = f"{scalar_type(counter.type)} {i} = {first}"
+                with self._braces(*self.dialect.loop(statement, f"{i} < {end}", declaration, advance)):
                     self._statements(body)
             case ir.While(condition, body):
-                with self._braces(f"while ({self._names[condition]})"):
+                with self._braces(*self.dialect.loop(statement, self._names[condition])):
                     self._statements(body)
             case ir.If(condition, body):
                 with self._braces(f"if ({bare(self._value(condition))})"):
@@ -377,9 +382,11 @@ class _Printer:
         self._lines.append("    " * self._depth + line)
 
     @contextmanager
-    def _braces(self, head: str) -> Iterator[None]:
+    def _braces(self, head: str, *opening: str) -> Iterator[None]:
         self._effect(head + " {")
         self._depth, self._names = self._depth + 1, self._names.new_child()
+        for line in opening:
+            self._line(line)
         yield
         self._depth, self._names = self._depth - 1, self._names.parents
         self._line("}")

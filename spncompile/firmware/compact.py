@@ -86,7 +86,7 @@ def compact(program: Program) -> Code:
         in_order = dict.fromkeys(layout.pool for layout in layouts if not layout.is_shared)
         cursors = {pool: k.variable(f"next_{pool.name}", I32(0)) for pool in in_order if pool}
         record = k.variable("record", I32(0))
-        for _ in k.repeat(lambda: record.get() < len(words)):
+        for _ in k.repeat(lambda: record.get() < len(words), most=len(tasks.ordered)):
             for case in k.switch(k.load(CODE, record.get()), len(layouts)):
                 layout, start = layouts[case], record.get()
                 cursor = cursors[layout.pool] if layout.pool and not layout.is_shared else None

@@ -398,6 +398,7 @@ class While:
 
     condition: Local
     body: list[Statement] = field(default_factory=list)
+    most: int | None = None  # turns, if there is a known limit
 
 
 @dataclass(frozen=True, eq=False)

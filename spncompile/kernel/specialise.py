@@ -91,7 +91,7 @@ class Specialiser:
                     if not going.detail:
                         return
                     self._block(body)
-                self._keep(ir.While(flag), body)
+                self._keep(ir.While(flag, most=statement.most), body)
             case ir.If(condition, body):
                 if (test := self._value(condition)).op != "constant":
                     self._keep(ir.If(test), body)

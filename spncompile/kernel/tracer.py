@@ -64,10 +64,10 @@ class Tracer:
         with self._inside(loop, loop.body):
             yield counter
 
-    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
-        """A while loop."""
+    def repeat(self, condition: Callable[[], Value], most: int | None = None) -> Iterator[None]:
+        """A while loop, which may be known to end within so many turns."""
         going = self.variable("going", condition())
-        loop = ir.While(going.locals[0])
+        loop = ir.While(going.locals[0], most=most)
         with self._inside(loop, loop.body):
             yield
             going.set(condition())
@@ -180,7 +180,7 @@ class Constants:
         """The last position whose number is at most x, among ascending numbers. The first counts as -inf."""
         found = self.k.variable("found", Type.I32(0), varying=True)
         left = self.k.variable("left", index(self.size))
-        for _ in self.k.repeat(lambda: left.get() > 1):
+        for _ in self.k.repeat(lambda: left.get() > 1, most=31):
             half = left.get() >> 1
             start = found.get()
             found.set((start + half).where(self[start + half] <= x, start))
