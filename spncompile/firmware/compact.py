@@ -1,13 +1,14 @@
 """The form for size: one loop over a table of tasks, in the narrowest words that hold it.
 
-A record is `op [constants] [arity] integers outputs inputs`, without what all the tasks of its op share. Constants lie
-in the order in which they are read, so a record gives at most their number, unless tasks share them.
+A record is `op [arity] [constants] integers outputs inputs`, without what all the tasks of its op share. The arity goes
+into the op's word if there is room. Constants lie in the order in which they are read, so a record gives at most their
+number, unless tasks share them.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -23,43 +24,78 @@ MOST_UNROLLED = 2
 WORTH_SHARING = 512  # constants; sharing fewer would not pay for the wider words
 
 
+def compact(program: Program) -> Code:
+    tasks, by_op = Tasks(program), defaultdict(list)
+    for task in tasks.ordered:
+        by_op[task.op].append(task)
+    layouts = {op: Layout(tasks, number, members, len(by_op)) for number, (op, members) in enumerate(by_op.items())}
+    pools = _pools(tasks, layouts)
+    words = np.array([word for task in tasks.ordered for word in layouts[task.op].record(task)], np.int64)
+    narrow = (type for type in (Type.U8, Type.U16) if ((words >= 0) & (words <= type.limits[1])).all())
+    k = NarrowTracer(Buffer(CODE.name, next(narrow, I32)))
+    if layouts:
+        _interpret(k, list(layouts.values()), len(words), len(tasks.ordered))
+    return tasks.code(k.body, {k.code: words.astype(k.code.type.dtype)} | pools | tasks.shared_tables)
+
+
 @dataclass
 class Layout:
-    """What the records of one op leave out."""
+    """Of the records of one op."""
 
-    op: Op
-    pool: Buffer | None
-    arity: int | None
-    constants: tuple[int, int] | None  # how many there are per term, and besides
-    is_shared: bool  # then a record says where its constants start
+    tasks: Tasks
+    number: int
+    members: list[Task]
+    ops: int
+    starts: dict[bytes, int] = field(default_factory=dict)  # of its constants, if they are not read in order
 
-    @classmethod
-    def of(cls, tasks: Tasks, members: list[Task]) -> Layout:
-        op, shapes = members[0].op, sorted({(task.arity, len(tasks.constants(task))) for task in members})
-        (first, fewest), (last, most) = shapes[0], shapes[-1]
-        rate = (most - fewest) // (last - first) if last > first else 0
-        is_linear = all(count == fewest + rate * (arity - first) for arity, count in shapes)
-        distinct = {id(task.constants): len(task.constants) for task in members}
-        is_shared = sum(len(task.constants) for task in members) - sum(distinct.values()) > WORTH_SHARING
-        rule = (rate, fewest - rate * first) if is_linear and not is_shared else None
-        return cls(op, tasks.pool(op), first if first == last else None, rule, is_shared)
+    def __post_init__(self) -> None:
+        self.op: Op = self.members[0].op
+        self.pool, self.op_bits = self.tasks.pool(self.op), (self.ops - 1).bit_length()
+        constants = [self.tasks.constants(task) for task in self.members]
+        shapes = sorted({(task.arity, len(own)) for task, own in zip(self.members, constants, strict=True)})
+        (least, fewest), (greatest, most) = shapes[0], shapes[-1]
+        self.arity = least if least == greatest else None
+        self.has_arity_word = self.arity is None and greatest << self.op_bits > Type.U8.limits[1]
 
-    @property
-    def head(self) -> int:
-        """The words before the op's own."""
-        return 1 + (self.constants is None) + (self.arity is None)
+        distinct = {own.tobytes(): len(own) for own in constants}
+        self.is_uniform = len(distinct) == 1
+        self.is_in_order = not self.is_uniform and sum(map(len, constants)) - sum(distinct.values()) <= WORTH_SHARING
+        self.rate = (most - fewest) // (greatest - least or 1)
+        self.rest = fewest - self.rate * least
+        is_linear = all(count == self.rate * arity + self.rest for arity, count in shapes)
+        self.has_constants_word = not (self.is_uniform or (self.is_in_order and is_linear))
 
-    def arity_of(self, k: Tracer, record: Value) -> Index:
-        if self.arity is None:
-            return k.load(CODE, record + (self.head - 1))
-        return self.arity if self.arity <= MOST_UNROLLED else I32(self.arity)
+    def record(self, task: Task) -> list[int]:
+        is_packed = self.arity is None and not self.has_arity_word
+        head = [self.number + (task.arity << self.op_bits) * is_packed, *[task.arity] * self.has_arity_word]
+        if self.has_constants_word:
+            constants = self.tasks.constants(task)
+            head.append(len(constants) if self.is_in_order else self.starts[constants.tobytes()])
+        return head + self.tasks.record(task)
 
-    def constants_of(self, k: Tracer, record: Value) -> Index:
-        """Their number."""
-        if self.constants is None:
-            return k.load(CODE, record + 1)
-        rate, rest = self.constants
-        return self.arity_of(k, record) * rate + rest if rate else rest
+    def count_constants(self, k: Tracer, record: Value) -> Index:
+        return (
+            self._constants_word(k, record)
+            if self.has_constants_word
+            else self._arity(k, record) * self.rate + self.rest
+        )
+
+    def trace(self, k: Tracer, record: Value, base: Value | None) -> Value:
+        """Runs a task, and gives the position of the next."""
+        if base is None:
+            base = I32(next(iter(self.starts.values()), 0)) if self.is_uniform else self._constants_word(k, record)
+        start, tasks = record + (1 + self.has_arity_word + self.has_constants_word), self.tasks
+        operands = Record(k, self.op, self._arity(k, record), start, base, tasks.flow.setting, tasks.matrices)
+        self.op.trace(operands)
+        return operands.end
+
+    def _arity(self, k: Tracer, record: Value) -> Index:
+        if self.arity is not None:
+            return self.arity if self.arity <= MOST_UNROLLED else I32(self.arity)
+        return k.load(CODE, record + 1) if self.has_arity_word else k.load(CODE, record) >> self.op_bits
+
+    def _constants_word(self, k: Tracer, record: Value) -> Value:
+        return k.load(CODE, record + (1 + self.has_arity_word))
 
 
 class NarrowTracer(Tracer):
@@ -73,59 +109,28 @@ class NarrowTracer(Tracer):
         return super().load(self.code, base).to(I32) if buffer == CODE else super().load(buffer, base, offset, span)
 
 
-def compact(program: Program) -> Code:
-    tasks, by_op = Tasks(program), defaultdict(list)
-    for task in tasks.ordered:
-        by_op[task.op].append(task)
-    layouts = [Layout.of(tasks, members) for members in by_op.values()]
-    words, pools = _tables(tasks, layouts)
-    is_narrow = (type for type in (Type.U8, Type.U16) if words.min(initial=0) >= 0 and (words <= type.limits[1]).all())
-    k = NarrowTracer(Buffer(CODE.name, next(is_narrow, I32)))
-
-    if layouts:
-        in_order = dict.fromkeys(layout.pool for layout in layouts if not layout.is_shared)
-        cursors = {pool: k.variable(f"next_{pool.name}", I32(0)) for pool in in_order if pool}
-        record = k.variable("record", I32(0))
-        for _ in k.repeat(lambda: record.get() < len(words), most=len(tasks.ordered)):
-            for case in k.switch(k.load(CODE, record.get()), len(layouts)):
-                layout, start = layouts[case], record.get()
-                cursor = cursors[layout.pool] if layout.pool and not layout.is_shared else None
-                base, summary = cursor.get() if cursor else None, (layout.op.__doc__ or "").partition("\n")[0]
-                if cursor and base is not None:
-                    cursor.set(base + layout.constants_of(k, start))
-                record.set(k.call(layout.op.name, summary, partial(_run_task, k, tasks, layout, start, base)))
-    return tasks.code(k.body, {k.code: words.astype(k.code.type.dtype)} | pools | tasks.shared_tables)
+def _interpret(k: Tracer, layouts: list[Layout], words: int, records: int) -> None:
+    in_order = dict.fromkeys(layout.pool for layout in layouts if layout.is_in_order)
+    cursors = {pool: k.variable(f"next_{pool.name}", I32(0)) for pool in in_order if pool}
+    position = k.variable("record", I32(0))
+    for _ in k.repeat(lambda: position.get() < words, most=records):
+        for case in k.switch(k.load(CODE, position.get()) & (1 << layouts[0].op_bits) - 1, len(layouts)):
+            layout, record, base = layouts[case], position.get(), None
+            if layout.pool and layout.is_in_order:
+                base = cursors[layout.pool].get()
+                cursors[layout.pool].set(base + layout.count_constants(k, record))
+            summary = (layout.op.__doc__ or "").partition("\n")[0]
+            position.set(k.call(layout.op.name, summary, partial(layout.trace, k, record, base)))
 
 
-def _run_task(k: Tracer, tasks: Tasks, layout: Layout, start: Value, base: Value | None) -> Value:
-    """Gives the position of the next."""
-    base = k.load(CODE, start + 1) if base is None else base
-    operands = Record(
-        k, layout.op, layout.arity_of(k, start), start + layout.head, base, tasks.flow.setting, tasks.matrices
-    )
-    layout.op.trace(operands)
-    return operands.end
-
-
-def _tables(tasks: Tasks, layouts: list[Layout]) -> tuple[Array, dict[Buffer, Array]]:
-    numbers = {layout.op: number for number, layout in enumerate(layouts)}
-    runs: dict[Buffer, list[Array]] = defaultdict(list)
-    sizes: dict[Buffer, int] = defaultdict(int)
-    starts: dict[int, int] = {}
-    for is_shared in (False, True):  # what is shared comes after what is read in order
-        for task in tasks.ordered:
-            layout = layouts[numbers[task.op]]
-            if layout.pool and layout.is_shared == is_shared and not (is_shared and id(task.constants) in starts):
-                runs[layout.pool].append(constants := tasks.constants(task))
-                if is_shared:
-                    starts[id(task.constants)] = sizes[layout.pool]
-                sizes[layout.pool] += len(constants)
-    words: list[int] = []
-    for task in tasks.ordered:
-        layout = layouts[numbers[task.op]]
-        words.append(numbers[task.op])
-        if layout.constants is None:
-            words.append(starts[id(task.constants)] if layout.is_shared else len(tasks.constants(task)))
-        words += [task.arity] * (layout.arity is None) + tasks.record(task)
+def _pools(tasks: Tasks, layouts: dict[Op, Layout]) -> dict[Buffer, Array]:
+    """What is read in order comes first. Notes in the layouts where the rest starts."""
+    contents: dict[Buffer, bytearray] = defaultdict(bytearray)
+    for task in sorted(tasks.ordered, key=lambda task: not layouts[task.op].is_in_order):
+        layout, constants = layouts[task.op], tasks.constants(task).tobytes()
+        if layout.pool and constants not in layout.starts:
+            if not layout.is_in_order:
+                layout.starts[constants] = len(contents[layout.pool]) * 8 // layout.pool.type.bits
+            contents[layout.pool] += constants
     # A look-up that leaves out its last entry still reads one past its end.
-    return np.array(words, np.int64), {b: np.concatenate([*run, np.zeros(1, b.type.dtype)]) for b, run in runs.items()}
+    return {pool: np.frombuffer(data + bytes(pool.type.bits // 8), pool.type.dtype) for pool, data in contents.items()}

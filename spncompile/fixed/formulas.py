@@ -213,7 +213,7 @@ def _pieces(
 
 
 def _cost(offset: float, error: float, peak: float) -> Cost:
-    return Cost(None, offset, error, caps=2, worst=abs(peak) + WORST_NATS, usual=abs(peak) + 1)
+    return Cost(None, offset, error, worst=abs(peak) + WORST_NATS, usual=abs(peak) + 1)
 
 
 def _as_int32(number: int) -> int:

@@ -95,6 +95,18 @@ class Sum(TableOp):
 
 
 @dataclass(frozen=True)
+class SumOfTwo(TableOp):
+    """Adds two weighted probabilities."""
+
+    unrolls = False
+
+    def trace(self, t: Operands) -> None:
+        output, inputs = t.slots(1), t.slots(2)
+        first, second = (self.weighted(t, inputs, term) for term in range(2))
+        output.store(setting_of(t).format.softplus.sum(t.k, first, second).to(t.real))
+
+
+@dataclass(frozen=True)
 class Best(TableOp):
     """Finds the largest weighted probability, and which term has it."""
 

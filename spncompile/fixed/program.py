@@ -118,7 +118,7 @@ class FixedProgram(Program):
         if form not in self._lowered:
             grid, circuit = self.source.grid, self.source.rewritten(self.query.form)
             flow = Dataflow(FixedSetting(self.row, form.slot, self.machine, format=form, missing=grid.missing))
-            system = Fixed(flow, maximising=self.query.name == "mpe")
+            system = Fixed(flow, circuit, maximising=self.query.name == "mpe")
             with collector_paused():
                 answer = queries.QUERIES[self.query.name](queries.Request(system, circuit, grid, self.values))
             write_columns(flow, answer.columns)

@@ -13,17 +13,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from spncompile.arrays import Array
-from spncompile.fixed.format import Format, narrowest
-from spncompile.fixed.ops import Add, Best, FixedSetting, Sum
+from spncompile.circuit import Circuit
+from spncompile.fixed.format import narrowest
+from spncompile.fixed.ops import Add, Best, FixedSetting, Sum, SumOfTwo
 from spncompile.kernel import Buffer, Type
 from spncompile.lowering.dataflow import Dataflow, Fill, Op, Slot
 
 MOST_ADDENDS = 7
 MOST_TERMS = 8  # of one task; a wider sum is a tree of tasks
+MOST_EXTRA_PAIRS = 32  # so few more tasks take less room than a loop over terms does
 LEAK_UNITS = 1 / 8  # what saturation may add to the error of a result that is not flagged
 
 
@@ -31,7 +32,7 @@ class Cost(NamedTuple):
     slot: Slot | None  # None if the cost is always zero
     offset: float  # -inf for a probability of zero
     error: float = 0.0  # in nats, as are the rest
-    caps: float = 0.0  # how many saturated costs can add to this one
+    caps: float = 0.0  # how many capped terms of sums can add to it; capping a part of a term changes nothing
     worst: float = 0.0  # the largest cost of a row that is possible, and not an outlier
     usual: float = 0.0  # about the mean cost of the circuit's own samples
 
@@ -43,15 +44,12 @@ class Choice(NamedTuple):
     slot: Slot | None
 
 
-@dataclass
 class Fixed:
-    flow: Dataflow
-    maximising: bool = False
-    relative_error: float = 0.0
-
-    def __post_init__(self) -> None:
-        assert isinstance(self.flow.setting, FixedSetting)
-        self.format: Format = self.flow.setting.format
+    def __init__(self, flow: Dataflow, circuit: Circuit, maximising: bool) -> None:
+        assert isinstance(flow.setting, FixedSetting)
+        self.flow, self.format, self.maximising = flow, flow.setting.format, maximising
+        self.relative_error = 0.0  # the largest of any leaf
+        self._in_pairs = (circuit.link_count[circuit.sums] - 2).sum() <= MOST_EXTRA_PAIRS
         self.tables: dict[Buffer, Array] = {}  # that belong to no one task
         self._known: dict[Hashable, Sequence[Slot]] = {}
 
@@ -77,11 +75,10 @@ class Fixed:
 
     def product(self, factors: Sequence[Cost]) -> Cost:
         slots = [factor.slot for factor in factors if factor.slot is not None]
-        caps = len(slots) - 1 if slots else 0
         while len(slots) > 1:
             addends, slots = slots[:MOST_ADDENDS], slots[MOST_ADDENDS:]
             slots += self.task(Add(), [self.format.slot], addends, (), len(addends))
-        _, *columns = zip(Cost(None, 0.0, caps=caps), *factors, strict=True)
+        _, *columns = zip(Cost(None, 0.0), *factors, strict=True)
         return Cost(slots[0] if slots else None, *map(math.fsum, columns))
 
     def sum(self, terms: Sequence[Cost], weights: Sequence[float]) -> tuple[Cost, Choice]:
@@ -90,8 +87,9 @@ class Fixed:
         live = [(terms[at]._replace(offset=terms[at].offset + math.log(weights[at])), weights[at]) for at in positions]
         if not live:
             return Cost(None, -math.inf), Choice([], None)
-        while len(live) > MOST_TERMS and not self.maximising:
-            groups = [live[start : start + MOST_TERMS] for start in range(0, len(live), MOST_TERMS)]
+        widest = 2 if self._in_pairs else MOST_TERMS
+        while len(live) > widest and not self.maximising:
+            groups = [live[start : start + widest] for start in range(0, len(live), widest)]
             live = [(self._combined(group)[0], sum(share for _, share in group)) for group in groups]
         total, choice = self._combined(live)
         return total, Choice(positions, choice)
@@ -134,7 +132,7 @@ class Fixed:
             slot, choice = self.task(Best(weights, narrowest(count)), [form.slot, narrowest(count)], *operands)
         else:
             self.tables[form.softplus.buffer] = form.softplus.table
-            (slot,), choice = self.task(Sum(weights), [form.slot], *operands), None
+            (slot,), choice = self.task((SumOfTwo if self._in_pairs else Sum)(weights), [form.slot], *operands), None
         worst = max(term.worst + gap for term, gap in zip(terms, gaps, strict=True))
         usual = sum(share * (t.usual + gap) for t, gap, share in zip(terms, gaps, shares, strict=True)) / sum(shares)
         return Cost(slot, top, error, max(term.caps for term in terms) + count, worst, usual), choice

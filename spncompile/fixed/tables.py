@@ -17,12 +17,13 @@ from spncompile.fixed.ops import I32, IntegerOp, TableOp, setting_of, store_tota
 from spncompile.fixed.system import Cost, Fixed
 from spncompile.kernel import Index, Type, Value
 from spncompile.lowering.bundles import Bundles
-from spncompile.lowering.codings import Coding, codings
-from spncompile.lowering.dataflow import Op, Operands, Slot
+from spncompile.lowering.codings import Coding, Join, codings
+from spncompile.lowering.dataflow import Operands, Slot
 from spncompile.lowering.scalar import is_compact
 from spncompile.lowering.tables import _fused_codings, _joint_tables
 
 MOST_LOOK_UPS = 64  # of one task
+GRAIN = 2.0**-34  # nats; multiples of it add exactly, so no bit depends on how tables are grouped
 MARK = Type.U16.limits[1]
 
 
@@ -44,7 +45,10 @@ def evaluate(
     system: Fixed, inputs: Inputs, bundles: Bundles, leaves: dict[int, list[LeafGroup]], others: set[int]
 ) -> dict[int, list[Cost]]:
     """The factors that these leaves give each bundle. `others` are the variables that have other leaves too."""
-    every = [c for v, groups in leaves.items() for c in codings(v, groups, v not in others, Type.F64)]
+    machine = system.flow.setting.machine
+    every = [
+        c for v, groups in leaves.items() for c in codings(v, groups, v not in others, Type.F64, is_compact(machine))
+    ]
     every = [c if _is_ranked(inputs, c) else c._replace(encoder=None) for c in every]
     uses = [bundles.uses(np.concatenate([group.nodes for group in coding.leaves])) for coding in every]
     # Each variable is rounded before tables are joined, so that joining them changes no bit.
@@ -55,7 +59,7 @@ def evaluate(
     states = _states(system, inputs, every)
 
     entries: dict[int, list[Entry]] = defaultdict(list)
-    for members in _fused_codings(every, [table.bundles for table in rounded], system.flow.setting.machine.table_size):
+    for members in _fused_codings(every, [table.bundles for table in rounded], machine.table_size):
         code, table = states[members[0]], rounded[members[0]]
         for member in members[1:]:
             (code,) = system.task(Join(every[member].states), [Type.U8], [code, states[member]])
@@ -93,11 +97,11 @@ def _rounded(form: Format, bundles: Array, logs: Floats) -> Rounded:
     costs, is_kept = form.costs(gaps), gaps < form.range
     slips = np.where(is_kept, gaps - costs * form.unit, 0)
     low, high = slips.min(axis=1), slips.max(axis=1)
-    finite = np.where(np.isfinite(gaps), gaps, 0)
-    chances = np.exp(-gaps[:, :-1]) + 1e-300
-    usual = (chances * finite[:, :-1]).sum(axis=1) / chances.sum(axis=1)
-    facts = [top[:, 0] - (low + high) / 2, (high - low) / 2, np.full(len(logs), 2), finite.max(axis=1), usual]
-    return Rounded(bundles, costs, np.column_stack(facts))
+    least = gaps[:, :-1].min(axis=1).clip(max=form.range)
+    usual = least + np.sqrt(np.minimum(least, 1)) / 2 + gaps[:, -1]
+    worst = gaps.max(axis=1, where=np.isfinite(gaps), initial=0)
+    facts = np.column_stack([top[:, 0] - (low + high) / 2, (high - low) / 2 + GRAIN, np.zeros(len(logs)), worst, usual])
+    return Rounded(bundles, costs, np.rint(facts / GRAIN) * GRAIN)
 
 
 def _joined(form: Format, first: Rounded, second: Rounded) -> Rounded:
@@ -147,18 +151,6 @@ class Search(IntegerOp):
     def trace(self, t: Operands) -> None:
         output, x = t.slots(1), t.slots(1).load(0, I32)
         output.store(t.constants.search(x).unless(x.equals(MISSING), t.arity).to(self.type))
-
-
-@dataclass(frozen=True)
-class Join(Op):
-    """Packs one more variable's state into a code."""
-
-    states: int
-
-    def trace(self, t: Operands) -> None:
-        output, inputs = t.slots(1), t.slots(2)
-        code, state = (inputs.load(at, Type.U8).to(I32) for at in range(2))
-        output.store((code * self.states + state).to(Type.U8))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from spncompile.arrays import Array, Floats
 from spncompile.circuit import LeafGroup
 from spncompile.kernel import Index, Type, Value
 from spncompile.leaves.discrete import Discrete
-from spncompile.lowering.dataflow import Dataflow, Operands, RowOp, Slot
+from spncompile.lowering.dataflow import Dataflow, Op, Operands, RowOp, Slot
 
 LARGEST_INTEGER = 1 << 17  # codes are computed in floats, and must stay exact
 CUTS_PER_SEARCH = 256  # leaves share a search up to this size; beyond it, their tables would grow quadratically
@@ -31,12 +31,15 @@ class Coding(NamedTuple):
         return len(self.points) + 1
 
 
-def codings(variable: int, leaves: list[LeafGroup], is_alone: bool, row: Type) -> Iterator[Coding]:
+def codings(
+    variable: int, leaves: list[LeafGroup], is_alone: bool, row: Type, is_small: bool = False
+) -> Iterator[Coding]:
     """`is_alone` says that the variable has no other leaves, so that a value outside these rules out the row."""
+    shared = 0 if is_small else CUTS_PER_SEARCH
 
     def is_compact(points: Floats) -> bool:
         """Whether giving every leaf an entry for each of these points wastes little."""
-        return len(points) <= CUTS_PER_SEARCH or len(points) <= 4 * np.average(
+        return len(points) <= shared or len(points) <= 4 * np.average(
             [len(g.family.cuts(g.parameters[:1])) for g in leaves], weights=[len(g.nodes) for g in leaves]
         )
 
@@ -48,16 +51,16 @@ def codings(variable: int, leaves: list[LeafGroup], is_alone: bool, row: Type) -
             return
     cuts = _cuts(leaves)
     if not is_compact(cuts):
-        yield from _separate_codings(variable, leaves, row)
+        yield from _separate_codings(variable, leaves, row, shared)
     elif _are_close_integers(cuts) and not any(is_discrete):
         yield Coding(variable, leaves, np.arange(cuts[0] - 1, cuts[-1] + 1), Encode(exact=False))
     else:
         yield Coding(variable, leaves, _search_points(cuts, row), None)
 
 
-def _separate_codings(variable: int, leaves: list[LeafGroup], row: Type) -> Iterator[Coding]:
+def _separate_codings(variable: int, leaves: list[LeafGroup], row: Type, shared: int) -> Iterator[Coding]:
     for family, nodes, variables, p in leaves:
-        step = max(1, CUTS_PER_SEARCH // len(family.cuts(p[:1])))
+        step = max(1, shared // len(family.cuts(p[:1])))
         for part in (slice(start, start + step) for start in range(0, len(p), step)):
             group = LeafGroup(family, nodes[part], variables[part], p[part])
             yield Coding(variable, [group], _search_points(_cuts([group]), row), None)
@@ -139,3 +142,15 @@ class Search(RowOp):
     def trace(self, t: Operands) -> None:
         (missing,), output, x = t.integers(1), t.slots(1), t.slots(1).load(0, t.row)
         output.store(replace(t.constants, span=self.span or None).search(x).unless(x.is_nan(), missing).to(self.type))
+
+
+@dataclass(frozen=True)
+class Join(Op):
+    """Packs one more variable's state into a code."""
+
+    states: int
+
+    def trace(self, t: Operands) -> None:
+        output, inputs = t.slots(1), t.slots(2)
+        code, state = (inputs.load(at, Type.U8).to(Type.I32) for at in range(2))
+        output.store((code * self.states + state).to(Type.U8))
