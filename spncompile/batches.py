@@ -87,7 +87,7 @@ class Batches:
                 with totals:
                     np.add(out, results, out=out)
 
-        _in_parallel(run_piece, pieces, min(threads, len(starts)))
+        in_parallel(run_piece, pieces, min(threads, len(starts)))
 
     def _timed(self, inputs: Sequence[Array], out: Array, seed: int, first_row: int) -> None:
         start, rows = time.perf_counter(), len(inputs[0])
@@ -115,7 +115,7 @@ class Batches:
         )
 
 
-def _in_parallel(run: Callable[[int, int], None], pieces: deque[tuple[int, int]], threads: int) -> None:
+def in_parallel(run: Callable[[int, int], None], pieces: deque[tuple[int, int]], threads: int) -> None:
     """The calling thread works too, so it never waits for a helper that has not started."""
 
     def work() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from spncompile import layers
 from spncompile.arrays import Array
 from spncompile.kernel import Buffer, Type
 from spncompile.kernel.pair import split
-from spncompile.lowering.dataflow import CACHE_LINE, CODE, Dataflow, Op, Setting, bank, pool, scratch
+from spncompile.lowering.dataflow import CACHE_LINE, CODE, POSITION, Dataflow, Op, Setting, bank, pool, scratch
 
 FETCH_LEAD = 48  # tasks
 UNROLLED_ARITIES = range(1, 5)
@@ -47,6 +47,7 @@ class Schedule:
     steps: list[tuple[int, int]]  # (kernel, tasks)
     blocked_share: float  # of the work, in ops with many accumulators
     workers: int = 1  # that share a tile. If several, the schedule is layered, and each needs scratch of its own
+    fed: dict[Buffer, Array] = field(default_factory=dict)  # for each constant, its position in the feed, or -1
 
     @property
     def is_register_bound(self) -> bool:
@@ -122,7 +123,7 @@ def _tabulated(
         sizes = [len(level) for level in levels] or [len(steps)]
         tables[LEVELS] = np.array([len(sizes), *np.cumsum([len(sizes) + 2, *sizes]), *np.subtract(steps, 1)], np.int32)
     runs = [(code[at - 1], code[at]) for at in steps]
-    return Schedule(flow.setting, kernels, tables, workspace, runs, blocked / work, team if levels else 1)
+    return Schedule(flow.setting, kernels, tables, workspace, runs, blocked / work, team if levels else 1, pools.fed())
 
 
 def _depth_first(flow: Dataflow, needs: list[list[int]]) -> list[int]:
@@ -229,6 +230,7 @@ class _Pools:
     def __init__(self) -> None:
         self._pools: dict[Buffer, array[float]] = {}
         self._placed: dict[int, int] = {}
+        self._fed: list[tuple[array[float], int, Array]] = []
 
     def destination(self, op: Op, setting: Setting) -> tuple[array[float], Type] | None:
         if type := op.constant_type(setting):
@@ -243,9 +245,20 @@ class _Pools:
             if len(constants) % CACHE_LINE == 0:  # a table that is read a register at a time
                 numbers.extend([0.0] * (-len(numbers) % CACHE_LINE))
             self._placed[id(constants)] = len(numbers)
+            if isinstance(constants, np.ndarray) and constants.dtype == POSITION:
+                self._fed.append((numbers, len(numbers), constants))
             values = split(np.asarray(constants)) if type is Type.PAIR else np.asarray(constants)
             numbers.frombytes(values.astype(type.dtype).tobytes())
         return self._placed[id(constants)]
 
     def tables(self) -> dict[Buffer, Array]:
         return {buffer: np.frombuffer(numbers, buffer.type.dtype) for buffer, numbers in self._pools.items()}
+
+    def fed(self) -> dict[Buffer, Array]:
+        buffers = {id(numbers): buffer for buffer, numbers in self._pools.items()}
+        fed: dict[Buffer, Array] = {}
+        for numbers, start, positions in self._fed:
+            if (buffer := buffers[id(numbers)]) not in fed:
+                fed[buffer] = np.full(len(numbers), -1)
+            fed[buffer][start : start + len(positions)] = positions
+        return fed

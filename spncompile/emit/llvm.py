@@ -57,6 +57,8 @@ class Emitter:
             case ir.Accumulate(element, value):
                 (pointer,) = self._addresses(element, False)
                 asm.store(pointer, asm.binary("fadd", asm.load(pointer, value.type), self._value(value)))
+            case ir.Correlate():
+                self._correlate(statement)
             case ir.Transfer():
                 self._transfer(statement)
             case ir.Prefetch():
@@ -153,7 +155,29 @@ class Emitter:
                 stacked = self._transposed([asm.convert(asm.load(pointer, bank, lanes), matrix) for pointer in columns])
                 for at, vector in enumerate(stacked):
                     for cell, piece in zip(cells[at::width], asm.split(vector, width), strict=True):
-                        asm.store(cell, piece)
+                        asm.store(cell, asm.binary("fadd", asm.load(cell, matrix, width), piece) if t.adds else piece)
+
+    def _correlate(self, c: ir.Correlate) -> None:
+        """Many totals share their shuffles, so that each costs about two, and they end up side by side."""
+        asm, type, lanes = self.asm, c.target.buffer.type, self.lanes
+        addresses = {factor: self._addresses(factor, True) for pair in c.pairs for factor in pair}
+        sums = [literal(-0.0, type, lanes)] * len(c.pairs)
+        for part in range(self.parts):
+            loaded = {factor: asm.load(pointers[part], type, lanes) for factor, pointers in addresses.items()}
+            sums = [
+                asm.intrinsic(f"fmuladd.{so_far.suffix}", [loaded[a], loaded[b], so_far], type, lanes)
+                for (a, b), so_far in zip(c.pairs, sums, strict=True)
+            ]
+        width, (origin,) = min(len(sums), lanes), self._addresses(c.target, False)
+        for first in range(0, len(sums), width):
+            vectors = sums[first : first + width]
+            while size := len(vectors) // 2:
+                halves = zip(vectors[:size], vectors[size:], strict=True)
+                vectors = [asm.binary("fadd", *self._quadrants_swapped(a, b, size)) for a, b in halves]
+            (totals,), pointer = vectors, asm.advance(origin, type, first)
+            while totals.lanes > width:
+                totals = asm.binary("fadd", *asm.split(totals, totals.lanes // 2))
+            asm.store(pointer, asm.binary("fadd", asm.load(pointer, type, width), totals))
 
     def _prefetch(self, p: ir.Prefetch) -> None:
         asm, base = self.asm, self._index(p.base)
@@ -169,16 +193,19 @@ class Emitter:
 
     def _transposed(self, vectors: list[Operand]) -> list[Operand]:
         """Transposes each square block of n vectors by n lanes, by swapping ever smaller quadrants."""
-        lanes, size = range(self.lanes), len(vectors) // 2
+        vectors, size = list(vectors), len(vectors) // 2
         while size:
-            low = [self.lanes + lane - size if lane & size else lane for lane in lanes]
-            high = [self.lanes + lane if lane & size else lane + size for lane in lanes]
-            vectors = [
-                self.asm.shuffle(vectors[at & ~size], vectors[at | size], high if at & size else low)
-                for at in range(len(vectors))
-            ]
+            for at in range(len(vectors)):
+                if not at & size:
+                    vectors[at], vectors[at | size] = self._quadrants_swapped(vectors[at], vectors[at | size], size)
             size //= 2
         return vectors
+
+    def _quadrants_swapped(self, a: Operand, b: Operand, size: int) -> tuple[Operand, Operand]:
+        """In runs of `size` lanes: the even runs of both vectors, and their odd runs."""
+        low = [self.lanes + lane - size if lane & size else lane for lane in range(self.lanes)]
+        high = [self.lanes + lane if lane & size else lane + size for lane in range(self.lanes)]
+        return self.asm.shuffle(a, b, low), self.asm.shuffle(a, b, high)
 
     def _index(self, value: Value) -> Operand:
         """A uniform integer, computed in 64 bits so that its constant parts fold into addresses."""

@@ -371,6 +371,15 @@ class Transfer:
     offsets: Element
     bank: Buffer
     slots: tuple[Value, ...]
+    adds: bool = False  # on the way out, to what the matrix holds
+
+
+@dataclass(frozen=True, eq=False)
+class Correlate:
+    """Adds the total over the tile of each pair's product to consecutive elements. The pairs number a power of two."""
+
+    target: Element
+    pairs: tuple[tuple[Element, Element], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -423,7 +432,7 @@ class Call:
     result: Value  # unused if the function has none
 
 
-Statement = Pin | Let | Store | Accumulate | Transfer | Prefetch | For | While | If | Switch | Call
+Statement = Pin | Let | Store | Accumulate | Correlate | Transfer | Prefetch | For | While | If | Switch | Call
 
 
 @dataclass(frozen=True, eq=False)
@@ -454,6 +463,8 @@ def operands_of(statement: Statement) -> list[Buffer | Value]:
             return place(source)
         case Store(target, value) | Accumulate(target, value):
             return [*place(target), value]
+        case Correlate(target, pairs):
+            return [*place(target), *(operand for pair in pairs for factor in pair for operand in place(factor))]
         case Transfer():
             return [statement.matrix, statement.base, *place(statement.offsets), statement.bank, *statement.slots]
         case Prefetch(buffer, base, offsets):

@@ -4,19 +4,34 @@ Methods that take `p` run at compile time, on one leaf's parameters per row. Met
 kernel IR; each reads the `Constants` that a compile-time partner prepared.
 """
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from spncompile.arrays import Floats
+from spncompile.arrays import Array, Floats
 from spncompile.circuit import Leaf
 from spncompile.kernel import Constants, Random, Real, Tracer, Type, Value
 
 EPSILON = 2.0**-52
 
 
+class Smoothing(NamedTuple):
+    """What keeps a refitted leaf from ruling a value out, or from collapsing onto one."""
+
+    pseudocount: float  # imagined rows, spread evenly over the outcomes
+    stdev: Floats  # (leaves, variables): a least spread
+
+
 class Univariate(Leaf):
     size: ClassVar[int]  # parameters per leaf, where that is fixed
+
+    @classmethod
+    def refit(cls, p: Floats, statistics: Floats, anchor: Floats, smoothing: Smoothing) -> Floats:
+        """The likeliest parameters, for leaves that rows have reached. Without sufficient statistics, the same.
+
+        A `Tabular` gets the flow on each of its steps. A `Formula` gets its flow, then the totals of its `statistics`.
+        """
+        return p
 
     @classmethod
     def takes(cls, variables: int, parameters: int) -> bool:
@@ -79,6 +94,17 @@ class Tabular(Univariate):
     @classmethod
     def log_density_at(cls, p: Floats, x: Floats) -> Floats:
         """(leaves, points), for ascending points."""
+        steps = cls.step_at(p, x)
+        return np.where(steps < 0, -np.inf, np.take_along_axis(cls.log_steps(p), steps, axis=1))
+
+    @classmethod
+    def log_steps(cls, p: Floats) -> Floats:
+        """(leaves, steps): the log density on each step."""
+        raise NotImplementedError
+
+    @classmethod
+    def step_at(cls, p: Floats, x: Floats) -> Array:
+        """The step that each ascending point lies on, or -1 for none. A single row stands for all the leaves."""
         raise NotImplementedError
 
     @classmethod
@@ -91,6 +117,12 @@ class Formula(Univariate):
     """A density that is computed: `features` once per variable, then `log_density` once per leaf."""
 
     feature_count: ClassVar[int] = 1
+    statistic_count: ClassVar[int] = 0
+
+    @classmethod
+    def statistics(cls, features: tuple[Real, ...]) -> tuple[Real, ...]:
+        """What a row adds to the sufficient statistics, per unit of flow."""
+        return features[: cls.statistic_count]
 
     @classmethod
     def anchor(cls, p: Floats) -> Floats:
@@ -124,12 +156,22 @@ class Formula(Univariate):
 
 def weighted_moments(weights: Floats, means: Floats, variances: Floats | float) -> tuple[Floats, Floats]:
     """The mean and variance of one mixture per row."""
-    shares = weights / weights.sum(axis=1, keepdims=True)
-    mean = (shares * means).sum(axis=1)
-    return mean, (shares * (variances + (means - mean[:, None]) ** 2)).sum(axis=1)
+    parts = shares(weights, 0)
+    mean = (parts * means).sum(axis=1)
+    return mean, (parts * (variances + (means - mean[:, None]) ** 2)).sum(axis=1)
 
 
 def cumulative(masses: Floats) -> Floats:
     """The probability before each entry, per row. Entries after the last with mass get one, so no draw reaches them."""
     totals = np.cumsum(masses, axis=1)
     return np.column_stack([np.zeros(len(masses)), totals[:, :-1] / totals[:, -1:]])
+
+
+def shares(counts: Floats, pseudocount: float, allowed: Array | None = None) -> Floats:
+    """Probabilities from the counts of each row, with the pseudocount spread over the outcomes that are allowed."""
+    if allowed is None:
+        smoothed = counts + pseudocount / counts.shape[1]
+    else:
+        smoothed = (counts + pseudocount / allowed.sum(axis=1, keepdims=True)) * allowed
+    smoothed /= smoothed.sum(axis=1, keepdims=True)
+    return smoothed

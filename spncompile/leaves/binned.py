@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spncompile.arrays import Floats, log
+from spncompile.arrays import Array, Floats, log
 from spncompile.circuit import Requirements
 from spncompile.circuit.dsl import numbers
 from spncompile.errors import CircuitError
 from spncompile.kernel import Constants, Random, Tracer, Value, elementary
-from spncompile.leaves.base import Tabular, cumulative, weighted_moments
+from spncompile.leaves.base import Smoothing, Tabular, cumulative, shares, weighted_moments
 
 
 class Binned(Tabular):
@@ -77,8 +77,12 @@ class Uniform(Binned):
         return np.union1d(p[:, 0], np.nextafter(p[:, 1], np.inf))
 
     @classmethod
-    def log_density_at(cls, p: Floats, x: Floats) -> Floats:
-        return np.where((p[:, :1] <= x) & (x <= p[:, 1:]), cls.log_peak(p)[:, None], -np.inf)
+    def log_steps(cls, p: Floats) -> Floats:
+        return cls.log_peak(p)[:, None]
+
+    @classmethod
+    def step_at(cls, p: Floats, x: Floats) -> Array:
+        return np.where((p[:, :1] <= x) & (x <= p[:, 1:]), 0, -1)
 
     @classmethod
     def mode(cls, p: Floats) -> Floats:
@@ -149,11 +153,21 @@ class Histogram(Binned):
         return np.unique(cls.parts(p)[1])
 
     @classmethod
-    def log_density_at(cls, p: Floats, x: Floats) -> Floats:
-        floor, breaks, densities, _ = cls.parts(p)
-        heights = np.hstack([floor, np.maximum(densities, floor), floor])
-        bins = np.array([np.searchsorted(edges, x, "right") for edges in breaks])
-        return log(np.take_along_axis(heights, bins, axis=1))
+    def log_steps(cls, p: Floats) -> Floats:
+        floor, _, densities, _ = cls.parts(p)
+        return log(np.hstack([floor, np.maximum(densities, floor), floor]))
+
+    @classmethod
+    def step_at(cls, p: Floats, x: Floats) -> Array:
+        return np.array([np.searchsorted(edges, x, "right") for edges in cls.parts(p)[1]])
+
+    @classmethod
+    def refit(cls, p: Floats, statistics: Floats, anchor: Floats, smoothing: Smoothing) -> Floats:
+        floor, breaks, densities, points = cls.parts(p)
+        widths, counts = np.diff(breaks), statistics[:, 1:-1]
+        is_reached = counts.any(axis=1, keepdims=True)  # the floor may have taken all the flow
+        masses = shares(np.where(is_reached, counts, densities * widths), smoothing.pseudocount, widths > 0)
+        return np.hstack([floor, breaks, masses / np.where(widths > 0, widths, 1), points])
 
     @classmethod
     def mode(cls, p: Floats) -> Floats:

@@ -5,7 +5,7 @@ import numpy as np
 from spncompile.arrays import Floats, log, log_gamma
 from spncompile.circuit import Requirements
 from spncompile.kernel import Constants, Random, Real, Tracer, Type, Value, elementary, special
-from spncompile.leaves.base import Formula
+from spncompile.leaves.base import Formula, Smoothing, shares
 
 LARGE_MEAN = 10  # where a Poisson draw changes from inversion to rejection
 
@@ -19,7 +19,7 @@ def _ceiling(x: Value) -> Value:
 
 
 class Poisson(Formula):
-    size = 1
+    size = statistic_count = 1
     feature_count = 2
 
     def __init__(self, mean: float, scope: int) -> None:
@@ -69,6 +69,11 @@ class Poisson(Formula):
     def log_density(cls, k: Tracer, features: tuple[Real, ...], c: Constants) -> Real:
         count, log_factorial = features
         return count.fma(c[0], c[1]).where(count > 0, c[1]) - log_factorial
+
+    @classmethod
+    def refit(cls, p: Floats, statistics: Floats, anchor: Floats, smoothing: Smoothing) -> Floats:
+        rows, total = np.hsplit(statistics + smoothing.pseudocount, 2)
+        return np.minimum(total / rows, 1e8)
 
     @classmethod
     def roundoff(cls, p: Floats, anchor: Floats) -> Floats:
@@ -129,7 +134,7 @@ class Poisson(Formula):
 class Geometric(Formula):
     """The number of trials of probability `p` up to and including the first success: 1, 2, ..."""
 
-    size = 1
+    size = statistic_count = 1
 
     def __init__(self, p: float, scope: int) -> None:
         super().__init__(scope, [p])
@@ -173,6 +178,11 @@ class Geometric(Formula):
     @classmethod
     def log_density(cls, k: Tracer, features: tuple[Real, ...], c: Constants) -> Real:
         return features[0].fma(c[0], c[1]).unless(features[0].equals(0), c[1])
+
+    @classmethod
+    def refit(cls, p: Floats, statistics: Floats, anchor: Floats, smoothing: Smoothing) -> Floats:
+        successes_and_failures = np.column_stack([statistics[:, 0], statistics[:, 1] / anchor])
+        return np.maximum(shares(successes_and_failures, smoothing.pseudocount)[:, :1], 1e-100)
 
     @classmethod
     def draw_constants(cls, p: Floats) -> Floats:

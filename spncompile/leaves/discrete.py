@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spncompile.arrays import Floats, group_by, log
+from spncompile.arrays import Array, Floats, group_by, log
 from spncompile.circuit import Circuit, Requirements
 from spncompile.circuit.dsl import numbers
 from spncompile.errors import CircuitError
 from spncompile.kernel import Constants, Random, Tracer, Value, elementary, special
-from spncompile.leaves.base import Tabular, cumulative, weighted_moments
+from spncompile.leaves.base import Smoothing, Tabular, cumulative, shares, weighted_moments
 
 MAX_TRIALS = 100_000
 
@@ -32,13 +32,22 @@ class Discrete(Tabular):
 
     @classmethod
     def log_density_at(cls, p: Floats, x: Floats) -> Floats:
-        values, log_masses = cls.values(p), cls.log_masses(p)
-        if values.shape == (1, len(x)) and (values == x).all():
-            return log_masses
+        values = cls.values(p)
+        return (
+            cls.log_masses(p) if values.shape == (1, len(x)) and (values == x).all() else super().log_density_at(p, x)
+        )
+
+    @classmethod
+    def log_steps(cls, p: Floats) -> Floats:
+        return cls.log_masses(p)
+
+    @classmethod
+    def step_at(cls, p: Floats, x: Floats) -> Array:
+        values = cls.values(p)
         columns = np.minimum(np.searchsorted(x, values), len(x) - 1)
-        table = np.full((len(p), len(x) + 1), -np.inf)  # the spare column takes the values that are not asked for
-        table[np.arange(len(p))[:, None], np.where(x[columns] == values, columns, -1)] = log_masses
-        return table[:, :-1]
+        steps = np.full((len(values), len(x) + 1), -1)  # the spare column takes the values that are not asked for
+        steps[np.arange(len(values))[:, None], np.where(x[columns] == values, columns, -1)] = range(values.shape[1])
+        return steps[:, :-1]
 
     @classmethod
     def mode(cls, p: Floats) -> Floats:
@@ -128,6 +137,10 @@ class Bernoulli(Discrete):
         return log(np.hstack([1 - p, p]))
 
     @classmethod
+    def refit(cls, p: Floats, statistics: Floats, anchor: Floats, smoothing: Smoothing) -> Floats:
+        return shares(statistics, smoothing.pseudocount)[:, 1:]
+
+    @classmethod
     def draw(cls, k: Tracer, random: Random, c: Constants) -> Value:
         return c.type(1).where(random.uniform() < c.value(0), 0)
 
@@ -166,6 +179,10 @@ class Categorical(Discrete):
     def log_masses(cls, p: Floats) -> Floats:
         return log(p)
 
+    @classmethod
+    def refit(cls, p: Floats, statistics: Floats, anchor: Floats, smoothing: Smoothing) -> Floats:
+        return shares(statistics, smoothing.pseudocount)
+
 
 class CategoricalDictionary(Discrete):
     """Each key of `p` with the probability that it maps to. Parameters: the values, ascending, then their masses."""
@@ -201,6 +218,10 @@ class CategoricalDictionary(Discrete):
     def log_masses(cls, p: Floats) -> Floats:
         return log(np.hsplit(p, 2)[1])
 
+    @classmethod
+    def refit(cls, p: Floats, statistics: Floats, anchor: Floats, smoothing: Smoothing) -> Floats:
+        return np.hstack([cls.values(p), shares(statistics, smoothing.pseudocount)])
+
 
 class Binomial(Discrete):
     """The number of successes in `n` trials of probability `p`."""
@@ -228,6 +249,13 @@ class Binomial(Discrete):
         failures = np.maximum(n - successes, 0)
         ways = gammaln(n + 1) - gammaln(successes + 1) - gammaln(failures + 1)
         return np.where(successes <= n, ways + xlogy(successes, chance) + xlog1py(failures, -chance), -np.inf)
+
+    @classmethod
+    def refit(cls, p: Floats, statistics: Floats, anchor: Floats, smoothing: Smoothing) -> Floats:
+        trials = np.maximum(p[:, 0], 1)
+        successes = statistics @ np.arange(statistics.shape[1]) / trials
+        counts = np.column_stack([np.maximum(statistics.sum(axis=1) - successes, 0), successes])
+        return np.hstack([p[:, :1], Bernoulli.refit(p, counts, anchor, smoothing)])
 
     @classmethod
     def mass_constants(cls, p: Floats) -> Floats:

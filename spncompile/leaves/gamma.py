@@ -5,7 +5,7 @@ import numpy as np
 from spncompile.arrays import Floats, log, log_gamma
 from spncompile.circuit import Requirements
 from spncompile.kernel import Constants, Random, Real, Tracer, Type, Value, elementary, special
-from spncompile.leaves.base import EPSILON, Formula
+from spncompile.leaves.base import EPSILON, Formula, Smoothing
 
 
 class _WaitingTime(Formula):
@@ -28,7 +28,7 @@ class _WaitingTime(Formula):
 class Exponential(_WaitingTime):
     """With rate `l`."""
 
-    size = 1
+    size = statistic_count = 1
 
     def __init__(self, l: float, scope: int) -> None:
         super().__init__(scope, [l])
@@ -62,6 +62,11 @@ class Exponential(_WaitingTime):
         return features[0].fma(c[0], c[1])
 
     @classmethod
+    def refit(cls, p: Floats, statistics: Floats, anchor: Floats, smoothing: Smoothing) -> Floats:
+        mean = np.maximum(statistics[:, 1] / statistics[:, 0] / anchor, smoothing.stdev[:, 0])
+        return 1 / mean.clip(1e-99, 1e99)[:, None]
+
+    @classmethod
     def draw(cls, k: Tracer, random: Random, c: Constants) -> Value:
         return random.exponential() / c.value(0)
 
@@ -74,8 +79,7 @@ class Exponential(_WaitingTime):
 class Gamma(_WaitingTime):
     """With shape `alpha` and rate `beta`. As in SPFlow, x = 0 is read as 2**-52, where the density is finite."""
 
-    size = 2
-    feature_count = 2
+    size = feature_count = statistic_count = 2
 
     def __init__(self, alpha: float, beta: float, scope: int) -> None:
         super().__init__(scope, [alpha, beta])
@@ -120,6 +124,19 @@ class Gamma(_WaitingTime):
     @classmethod
     def log_density(cls, k: Tracer, features: tuple[Real, ...], c: Constants) -> Real:
         return features[1].fma(c[2], Exponential.log_density(k, features, c))
+
+    @classmethod
+    def refit(cls, p: Floats, statistics: Floats, anchor: Floats, smoothing: Smoothing) -> Floats:
+        """The shape solves log(alpha) - digamma(alpha) = gap, by Newton's method on its inverse."""
+        from scipy.special import digamma, polygamma
+
+        mean = 1 / Exponential.refit(p, statistics, anchor, smoothing)[:, 0]
+        gap = np.maximum(log(mean) - statistics[:, 2] / statistics[:, 0], 1e-8)
+        alpha = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
+        for _ in range(4):
+            alpha = 1 / (1 / alpha + (log(alpha) - digamma(alpha) - gap) / (alpha - alpha**2 * polygamma(1, alpha)))
+        alpha = np.minimum(alpha, (mean / np.maximum(smoothing.stdev[:, 0], 1e-4 * mean)) ** 2).clip(1e-8, 1e8)
+        return np.column_stack([alpha, (alpha / mean).clip(1e-100, 1e100)])
 
     @classmethod
     def roundoff(cls, p: Floats, anchor: Floats) -> Floats:

@@ -7,11 +7,11 @@ import numpy as np
 from spncompile.arrays import Floats, log
 from spncompile.circuit import Requirements
 from spncompile.kernel import Constants, Random, Real, Tracer, Type, Value, elementary, special
-from spncompile.leaves.base import Formula
+from spncompile.leaves.base import EPSILON, Formula, Smoothing
 
 
 class Gaussian(Formula):
-    size = 2
+    size = statistic_count = 2
 
     def __init__(self, mean: float, stdev: float, scope: int) -> None:
         super().__init__(scope, [mean, stdev])
@@ -63,6 +63,16 @@ class Gaussian(Formula):
         return (-z).fma(z, c[2])
 
     @classmethod
+    def statistics(cls, features: tuple[Real, ...]) -> tuple[Real, ...]:
+        return features[0], features[0] * features[0]
+
+    @classmethod
+    def refit(cls, p: Floats, statistics: Floats, anchor: Floats, smoothing: Smoothing) -> Floats:
+        offset, square = statistics[:, 1:].T / statistics[:, 0]
+        variance = np.maximum(square - offset**2, EPSILON * square) + smoothing.stdev[:, 0] ** 2
+        return np.column_stack([anchor + offset, np.sqrt(variance.clip(1e-200, 1e200))])
+
+    @classmethod
     def roundoff(cls, p: Floats, anchor: Floats) -> Floats:
         too_wide = p[:, 1] > 1e18  # an x that overflows float32 would still have a result in range
         return np.where(too_wide, np.inf, 2 * abs(p[:, 0] - anchor) / p[:, 1])
@@ -80,7 +90,7 @@ class Gaussian(Formula):
 class LogNormal(Formula):
     """log x is normal, with this `mean` and `stdev`."""
 
-    size = 2
+    size = statistic_count = 2
 
     def __init__(self, mean: float, stdev: float, scope: int) -> None:
         super().__init__(scope, [mean, stdev])
@@ -124,6 +134,16 @@ class LogNormal(Formula):
     @classmethod
     def log_density(cls, k: Tracer, features: tuple[Real, ...], c: Constants) -> Real:
         return Gaussian.log_density(k, features, c)
+
+    @classmethod
+    def statistics(cls, features: tuple[Real, ...]) -> tuple[Real, ...]:
+        return Gaussian.statistics(features)
+
+    @classmethod
+    def refit(cls, p: Floats, statistics: Floats, anchor: Floats, smoothing: Smoothing) -> Floats:
+        median = np.exp((statistics[:, 1:2] / statistics[:, :1]).clip(-100, 100))
+        relative = np.minimum(smoothing.stdev / median, 0.1)
+        return Gaussian.refit(p, statistics, anchor, smoothing._replace(stdev=relative)).clip([-100, 0], [100, 10])
 
     @classmethod
     def roundoff(cls, p: Floats, anchor: Floats) -> Floats:

@@ -10,6 +10,7 @@ from spncompile.arrays import Floats
 from spncompile.circuit import Requirements
 from spncompile.circuit.dsl import Leaf, numbers
 from spncompile.errors import CircuitError
+from spncompile.leaves.base import Smoothing
 
 
 class MultivariateGaussian(Leaf):
@@ -50,3 +51,15 @@ class MultivariateGaussian(Leaf):
     @classmethod
     def entropy(cls, p: Floats) -> Floats:
         return math.isqrt(p.shape[1]) / 2 - cls.log_peak(p)
+
+    @classmethod
+    def refit(cls, p: Floats, statistics: Floats, anchor: Floats, smoothing: Smoothing) -> Floats:
+        """From the flow, the totals of the offsets from the anchor, and those of their products' lower triangle."""
+        size, means = anchor.shape[1], statistics[:, 1:] / statistics[:, :1]
+        offset, (i, j), diagonal = means[:, :size], np.tril_indices(size), np.arange(size)
+        squares = np.empty((len(p), size, size))
+        squares[:, i, j] = squares[:, j, i] = means[:, size:]
+        covariance = squares - offset[:, :, None] * offset[:, None, :]
+        rounding = 1e-11 * squares[:, diagonal, diagonal] + 1e-100  # keeps it positive definite
+        covariance[:, diagonal, diagonal] += smoothing.stdev**2 + rounding
+        return np.hstack([anchor + offset, covariance.reshape(len(p), -1)])

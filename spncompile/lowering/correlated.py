@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spncompile.arrays import Floats
+from spncompile.arrays import Array, Floats
 from spncompile.circuit import LeafGroup
 from spncompile.kernel import Index, Pair, Random, Real, Type, Value, elementary, narrow, widen
 from spncompile.leaves import MultivariateGaussian
@@ -24,7 +24,10 @@ from spncompile.lowering.scaled import Number, Scaled
 
 
 def evaluate(system: Scaled, bundles: Bundles, group: LeafGroup) -> None:
-    constants, type = _constants(system.flow.setting, group.parameters)
+    evaluate_from(system, bundles, group, *_constants(system.flow.setting, group.parameters))
+
+
+def evaluate_from(system: Scaled, bundles: Bundles, group: LeafGroup, constants: Array, type: Type) -> None:
     op, numbers = CorrelatedDensity(type, bundles.maximising), []
     for variables, own in zip(group.variables.tolist(), constants, strict=True):
         inputs = [bundles.columns[variable] for variable in variables]
@@ -42,14 +45,18 @@ def complete(flow: Dataflow, inputs: list[Slot], p: Floats, sites: Sites | None)
 
 
 def _constants(setting: Setting, p: Floats) -> tuple[Floats, Type]:
+    constants = constants_of(p)
+    return constants, accuracy.wide_type(setting, constants[:, 1 : 1 + 2 * math.isqrt(p.shape[1])])
+
+
+def constants_of(p: Floats) -> Floats:
     """Per leaf: the log peak, the means, the deviations, the correlations, and the inverse of their Cholesky factor."""
     mean, covariance = MultivariateGaussian.parts(p)
     stdev = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
     correlation = covariance / (stdev[:, :, None] * stdev[:, None, :])
     whitening = np.linalg.inv(np.linalg.cholesky(correlation))
     matrices = [matrix.reshape(len(p), -1) for matrix in (correlation, whitening)]
-    type = accuracy.wide_type(setting, np.hstack([mean, stdev]))
-    return np.column_stack([MultivariateGaussian.log_peak(p), mean, stdev, *matrices]), type
+    return np.column_stack([MultivariateGaussian.log_peak(p), mean, stdev, *matrices])
 
 
 class _Belief:
@@ -174,3 +181,37 @@ class Condition(_Correlated):
     def _draw(self, belief: _Belief, j: Value, random: Random) -> None:
         spread = elementary.sqrt(narrow(belief[belief.covariance(j, j)], belief.t.row))
         belief.observe(j, widen(random.normal() * spread, self.type), ~belief.is_missing(j), first=j)
+
+
+@dataclass(frozen=True)
+class ExpectedMoments(_Correlated):
+    """Finds what a row is expected to add to a multivariate Gaussian's statistics: offsets, and their products.
+
+    The leaf's constants are followed by its mean's offsets from the anchor.
+    """
+
+    def trace(self, t: Operands) -> None:
+        k, d = t.k, t.arity
+        offsets, products = t.slots(d), t.slots((d * (d + 1)) >> 1)
+        belief, shift = _Belief(t, self.type, t.slots(d)), t.constants.run(d * (d + 1) * 2 + 1)
+        belief.start()
+        has_gaps = k.variable("has_gaps", Type.BOOL(False), varying=True)
+        for i in k.range(d):
+            has_gaps.set(has_gaps.get() | belief.is_missing(i))
+        with k.when(has_gaps.get().any()):
+            for j in k.range(d, name="j"):
+                belief.observe(j, belief[belief.values + j] - belief[belief.means + j], belief.is_missing(j))
+        for i in k.range(d):
+            standard = belief[belief.means + i].where(belief.is_missing(i), belief[belief.values + i])
+            belief[belief.column + i] = standard.fma(belief.stdev[i], shift[i])
+            offsets.store(finite(narrow(belief[belief.column + i], t.real)), at=i)
+            for j in k.range(i + 1, name="j"):
+                covariance = belief[belief.covariance(i, j)] * belief.stdev[i] * belief.stdev[j]
+                covariance = covariance.where(belief.is_missing(i) & belief.is_missing(j), 0)
+                product = belief[belief.column + i].fma(belief[belief.column + j], covariance)
+                products.store(finite(narrow(product, t.real)), at=((i * (i + 1)) >> 1) + j)
+
+
+def finite(value: Value) -> Value:
+    """Or else zero. A row that makes a statistic infinite has no flow, but would still spoil the total."""
+    return value.where(abs(value) < np.inf, 0)

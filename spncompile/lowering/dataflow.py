@@ -11,12 +11,15 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+import numpy as np
+
 from spncompile.arrays import Array
 from spncompile.kernel import Buffer, Constants, Index, Real, Tracer, Type, Value
 from spncompile.kernel.ir import Element, argument
 
 R = TypeVar("R", bound=Real)
 Slot = int
+POSITION = np.dtype(np.uint32)  # constants of this type say where in the feed their values are
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,12 @@ class Setting:
     real: Type  # of probabilities
     machine: Machine
     changeable: bool = False  # no choice may depend on a parameter's value, so that only the constants do
+    least_weight: float | None = None  # in bits. If set, the parameters are fed, and no weight will be less
+
+    @property
+    def is_fed(self) -> bool:
+        """Whether the tasks hold, for each parameter, its position in a vector that comes later (`feed.py`)."""
+        return self.least_weight is not None
 
     @property
     def wide(self) -> Type:

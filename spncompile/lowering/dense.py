@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spncompile.arrays import Array, Floats, log
-from spncompile.lowering.dataflow import Slot
+from spncompile.lowering.dataflow import POSITION, Slot
 from spncompile.lowering.scaled import MARKED, UNMARKED, Number, Scaled, split_weights
 from spncompile.lowering.scaled_ops import Align, Combine, Dense, Recheck
 
@@ -81,7 +81,7 @@ class DenseBlocks:
         padded = rows + -rows % height
         per_task = height if machine.team > 1 else padded
         if tie is None or tie not in self._strips:
-            strips = np.zeros((padded, columns), self.real.dtype)
+            strips = np.zeros((padded, columns), POSITION if matrix.dtype == POSITION else self.real.dtype)
             strips[:rows] = matrix
             self._strips[tie] = list(strips.reshape(-1, height, columns).mT.reshape(-1, per_task * columns))
         op, outputs = Dense(combine, height), list[Slot]()
@@ -113,6 +113,7 @@ class DenseBlocks:
 
     def _bounds(self, weights: Floats) -> WeightBounds:
         if self.flow.setting.changeable:
-            return WeightBounds(-math.inf, -math.inf, -math.log2(weights.shape[1]) - 0.01)
+            least = self.flow.setting.least_weight or -math.inf
+            return WeightBounds(least, least, -math.log2(weights.shape[1]) - 0.01)
         bounds = [weights.min(), weights.min(initial=1, where=weights > 0), weights.max(axis=1).min()]
         return WeightBounds(*np.minimum(log(np.array(bounds)) / math.log(2), 0).tolist())

@@ -122,7 +122,7 @@ class Density(RealOp):
             features = tuple(inputs.load(term * count + at) for at in range(count))
             is_missing = features[0].is_nan()
             for position, total in enumerate(sums):
-                c = t.constants.run(term * (self.width * self.height) + self.width * position)
+                c = t.constants.run(term * (self.width * self.height) + self.width * position, self.width)
                 density = self.family.log_density(t.k, features, c)
                 total.set(total.get() + density.unless(is_missing, c[self.width - 1] if self.maximising else 0))
         for position, total in enumerate(sums):

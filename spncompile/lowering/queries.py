@@ -148,7 +148,7 @@ def _both_sweeps(
     system = Scaled(r.flow, Combine.MAX if share is Share.BEST else Combine.ADD)
     upward = sweep_up(system, evidence.at_values(system, r.circuit, x), for_flows=True)
     (root,) = r.flow.add(RootFlow(tallied), [system.real], [system.log(upward.outputs[0])])
-    return system, root, sweep_down(system, r.circuit, upward, root, share, sites)
+    return system, root, sweep_down(system, r.circuit, upward, [root], share, sites)
 
 
 def _readout(r: Request, x: list[Slot], share: Share = Share.PROPORTIONAL) -> Readout:

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spncompile.arrays import Floats
+from spncompile.arrays import Array, Floats
 from spncompile.kernel import Type
-from spncompile.lowering.dataflow import Dataflow, Slot
+from spncompile.lowering.dataflow import POSITION, Dataflow, Slot
 from spncompile.lowering.scaled_ops import (
     Add,
     Combine,
@@ -57,7 +57,7 @@ class SumPlan(NamedTuple):
     positions: Sequence[int]  # of the children that take part
     shape: Shape
     terms: list[Slot]
-    weights: list[float]
+    weights: Sequence[float] | Array
     top: Sequence[Slot]  # the exponent that the terms were brought to, if any
 
 
@@ -96,9 +96,11 @@ class Scaled:
             mantissas, exponents if len(exponents) <= FUSED_EXPONENTS else (self.added(exponents),), low, high, zeros
         )
 
-    def sum(self, terms: Sequence[Number], weights: list[float]) -> tuple[Number, SumPlan]:
+    def sum(self, terms: Sequence[Number], weights: Sequence[float] | Array) -> tuple[Number, SumPlan]:
         positions: Sequence[int] = range(len(terms))
-        if self._changeable:
+        if (floor := self.flow.setting.least_weight) is not None:
+            weights, logs = np.array(weights, POSITION), [floor] * len(terms)
+        elif self._changeable:
             logs = [-math.inf] * len(terms)
         else:
             if 0 in weights:

@@ -24,6 +24,7 @@ from spncompile.lowering.randomness import Sites, generator
 from spncompile.lowering.scaled import Number, Scaled, SumPlan
 from spncompile.lowering.scaled_ops import Shape, Terms
 
+NEGLIGIBLE_FLOW = 2.0**-60  # dropping less keeps the arithmetic clear of subnormal numbers, which are slow
 DENSE_EDGES = 16  # a smaller block is no quicker as a matrix product
 
 
@@ -52,6 +53,7 @@ class Downward(NamedTuple):
     leaves: Array  # with `flows`, a list of pairs; a leaf's flow is the sum over its pairs
     flows: Array
     edges: dict[int, EdgeFlows]
+    blocks: dict[int, tuple[Sequence[Slot], Sequence[Slot]]]  # by first sum: the flows of its sums, and of its children
 
 
 def sweep_up(system: Scaled, bundles: Bundles, for_flows: bool = False) -> Upward:
@@ -83,7 +85,7 @@ def sweep_up(system: Scaled, bundles: Bundles, for_flows: bool = False) -> Upwar
 
 
 def sweep_down(
-    system: Scaled, circuit: Circuit, upward: Upward, root: Slot, share: Share, sites: Sites | None = None
+    system: Scaled, circuit: Circuit, upward: Upward, roots: Sequence[Slot], share: Share, sites: Sites | None = None
 ) -> Downward:
     flow, real, dense = system.flow, system.real, DenseBlocks(system)
     zero, one = flow.constant(0.0), flow.constant(1.0)
@@ -91,6 +93,7 @@ def sweep_down(
     incoming: dict[int, list[Slot]] = defaultdict(list)
     pairs: list[int] = []
     edges: dict[int, EdgeFlows] = {}
+    blocks: dict[int, tuple[Sequence[Slot], Sequence[Slot]]] = {}
 
     def send(children: Sequence[int], slots: Sequence[Slot]) -> None:
         for child, slot in zip(children, slots, strict=True):
@@ -109,18 +112,23 @@ def sweep_down(
         operands = [total, *plan.top, *plan.terms, *keys]
         return flow.add(Split(share, plan.shape), [real] * count, operands, plan.weights, count, integers)
 
-    send(circuit.outputs.tolist(), [root])
+    send(circuit.outputs.tolist(), roots)
     for kind, nodes, children in reversed(circuit.blocks):
         if kind == PRODUCT:
             send(children, [flow_of(nodes[0])] * len(children))
         elif block := upward.blocks.get(nodes[0]):
             # Seen from its children, a block is one sum whose weights are the rows of W, mixed by flow / value.
             flows, weights = [flow_of(node) for node in nodes], circuit.weights_of(nodes)
-            ratios = flow.add(Divide(), [real] * len(nodes), _interleaved(flows, block.outputs), (), len(nodes))
+            ratios = flow.add(Divide(), [real] * len(nodes), interleaved(flows, block.outputs), (), len(nodes))
             mixed = dense.matrix_product(weights.T, ratios, tie=_tie(starts, nodes))
-            terms = _interleaved(block.inputs, mixed)
-            plan = SumPlan(range(len(children)), Shape(2, 0), terms, [1.0] * len(children), ())
-            send(children, split(system.added(tuple(flows)), plan))
+            terms = interleaved(block.inputs, mixed)
+            if flow.setting.is_fed and share is Share.PROPORTIONAL:  # flows of either sign have no total to divide
+                passed = flow.add(Weigh(), [real] * len(children), terms, (), len(children))
+            else:
+                plan = SumPlan(range(len(children)), Shape(2, 0), terms, [1.0] * len(children), ())
+                passed = split(system.added(tuple(flows)), plan)
+            send(children, passed)
+            blocks[nodes[0]] = flows, passed
             edges.update((n, EdgeFlows(r, block.inputs, w)) for n, r, w in zip(nodes, ratios, weights, strict=True))
         else:
             for node in nodes:
@@ -130,14 +138,14 @@ def sweep_down(
                 edges[node] = EdgeFlows(
                     one, [shares.get(at, zero) for at in range(len(children))], [1.0] * len(children)
                 )
-    return Downward(np.array(pairs[::2]), np.array(pairs[1::2]), edges)
+    return Downward(np.array(pairs[::2]), np.array(pairs[1::2]), edges, blocks)
 
 
 def _tie(starts: list[int], nodes: list[int]) -> Hashable:
     return tuple(starts[node] for node in nodes)
 
 
-def _interleaved(first: Sequence[Slot], second: Sequence[Slot]) -> list[Slot]:
+def interleaved(first: Sequence[Slot], second: Sequence[Slot]) -> list[Slot]:
     return [slot for pair in zip(first, second, strict=True) for slot in pair]
 
 
@@ -185,3 +193,14 @@ class Divide(Op):
         for term in t.terms():
             value = inputs.load(term * 2 + 1)
             outputs.store(inputs.load(term * 2) / value.where(value > 0, 1), at=term)
+
+
+@dataclass(frozen=True)
+class Weigh(Op):
+    """Multiplies values by their flow per unit of value."""
+
+    def trace(self, t: Operands) -> None:
+        outputs, inputs = t.slots(t.arity), t.slots(t.arity * 2)
+        for term in t.terms():
+            flow = inputs.load(term * 2) * inputs.load(term * 2 + 1)
+            outputs.store(flow.where(abs(flow) > NEGLIGIBLE_FLOW, 0), at=term)

@@ -36,15 +36,11 @@ class Entries(NamedTuple):
 def evaluate(system: Scaled, bundles: Bundles, groups: list[LeafGroup], others: set[int]) -> None:
     """Multiplies the leaves of `groups` into their bundles. `others` are the variables that have other leaves too."""
     flow, machine = system.flow, system.flow.setting.machine
-    by_variable: dict[int, list[LeafGroup]] = defaultdict(list)
-    while groups:
-        family, nodes, variables, p = groups.pop()  # so that one copy of the parameters is alive at a time
-        for at in group_by(variables[:, 0]):
-            by_variable[int(variables[at[0], 0])].append(LeafGroup(family, nodes[at], variables[at], p[at]))
+    leaves = by_variable(groups)
     every = [
         coding
-        for variable in sorted(by_variable)
-        for coding in codings(variable, by_variable.pop(variable), variable not in others, flow.setting.row)
+        for variable in sorted(leaves)
+        for coding in codings(variable, leaves.pop(variable), variable not in others, flow.setting.row)
     ]
     uses = [bundles.uses(np.concatenate([group.nodes for group in coding.leaves])) for coding in every]
 
@@ -68,6 +64,16 @@ def evaluate(system: Scaled, bundles: Bundles, groups: list[LeafGroup], others: 
             by_span[span].append(entries._replace(tables=entries.tables[:, np.minimum(np.arange(span), size - 1)]))
     for parts in by_span.values():
         _look_up(system, bundles, Entries(*map(np.concatenate, zip(*parts, strict=True))))
+
+
+def by_variable(groups: list[LeafGroup]) -> dict[int, list[LeafGroup]]:
+    """Empties the list, so that one copy of the parameters is alive at a time."""
+    found: dict[int, list[LeafGroup]] = defaultdict(list)
+    while groups:
+        family, nodes, variables, p = groups.pop()
+        for at in group_by(variables[:, 0]):
+            found[int(variables[at[0], 0])].append(LeafGroup(family, nodes[at], variables[at], p[at]))
+    return found
 
 
 def _fused_codings(every: list[Coding], owners: list[Array], table_size: int) -> Iterator[list[int]]:

@@ -36,7 +36,7 @@ class CpuEngine(Engine):
         self._processor = host()
         self._few_rows = FEW_VECTORS * self._processor.instructions.lanes
         self._out_stride = 0 if program.query.is_total else program.width
-        self._codes: dict[str, _Code] = {}
+        self._codes: dict[str, Code] = {}
         self._tables: list[Array] = []
         self._tabulated: CpuEngine | None = None
         self._complete_rows = 0
@@ -100,7 +100,7 @@ class CpuEngine(Engine):
         def prepare(form: str) -> tuple[Any, ...]:
             """With a frame of its own, whose strides stay set."""
             code, result = self._code(form), empty(1, dtype)
-            thread = _Thread(self._tables, code.prepared(self._tables).workspace)
+            thread = Thread(self._tables, code.prepared(self._tables).workspace)
             thread.frame[0:3] = strides
             setattr(local, form, state := (thread.tables, code.entry, thread.frame, pointer(result), result, thread))
             return state
@@ -125,28 +125,33 @@ class CpuEngine(Engine):
         return score_row if is_single else score_rows
 
     def replace_constants(self, program: Program) -> None:
-        self.program, self._tables = program, _aligned(list(program.schedule.tables.values()))
+        self.program, self._tables = program, aligned(list(program.schedule.tables.values()))
 
-    def _code(self, form: str) -> _Code:
+    def _code(self, form: str) -> Code:
         if form not in self._codes:
             with building:
                 if form not in self._codes:
                     entry = cached((self.program.key, self.stored, self._processor, form), lambda: self._build(form))
-                    self._tables = self._tables or _aligned([entry[name] for name in entry if name.startswith("table")])
-                    self._codes[form] = _Code(self._processor, entry)
+                    self._tables = self._tables or aligned([entry[name] for name in entry if name.startswith("table")])
+                    self._codes[form] = Code(self._processor, entry)
         return self._codes[form]
 
     def _build(self, form: str) -> Entry:
         schedule, processor = self.program.schedule, self._processor
         parts = 1 if form == NARROW else processor.parts(schedule)
-        code = processor.object_code(processor.assembly(self.program, self.stored, parts, form == BY_COLUMN))
-        tile = parts * processor.instructions.lanes
-        workspace = [(count * tile, buffer.type.value) for buffer, count in schedule.workspace.items()]
         tables = {f"table{at}": table for at, table in enumerate(schedule.tables.values())}
-        return {"object": np.frombuffer(code, np.uint8), "workspace": np.array(json.dumps(workspace)), **tables}
+        return built(processor, self.program, self.stored, parts, form == BY_COLUMN) | tables
 
 
-class _Thread:
+def built(processor: Processor, program: Program, stored: Type, parts: int, by_column: bool = False) -> Entry:
+    """What a `Code` is loaded from."""
+    code = processor.object_code(processor.assembly(program, stored, parts, by_column))
+    tile = parts * processor.instructions.lanes
+    workspace = [(count * tile, buffer.type.value) for buffer, count in program.schedule.workspace.items()]
+    return {"object": np.frombuffer(code, np.uint8), "workspace": np.array(json.dumps(workspace))}
+
+
+class Thread:
     """The memory that one thread runs in."""
 
     def __init__(self, tables: list[Array], workspace: list[Array]) -> None:
@@ -155,7 +160,7 @@ class _Thread:
         self.frame = ffi.new("int64_t[]", [0] * len(FRAME_HEAD) + addresses)
 
 
-class _Code:
+class Code:
     """Machine code, loaded."""
 
     def __init__(self, processor: Processor, entry: Entry) -> None:
@@ -166,14 +171,17 @@ class _Code:
         self._workspace = [(count, np.dtype(type)) for count, type in json.loads(entry["workspace"].item())]
         self._local = threading.local()
 
-    def prepared(self, tables: list[Array]) -> _Thread:
-        thread: _Thread | None = getattr(self._local, "thread", None)
+    def prepared(self, tables: list[Array]) -> Thread:
+        thread: Thread | None = getattr(self._local, "thread", None)
         if thread is None or thread.tables is not tables:
-            thread = self._local.thread = _Thread(tables, [aligned_zeros(*shape) for shape in self._workspace])
+            thread = self._local.thread = Thread(tables, self.workspace())
         return thread
 
+    def workspace(self) -> list[Array]:
+        return [aligned_zeros(*shape) for shape in self._workspace]
 
-def _aligned(tables: list[Array]) -> list[Array]:
+
+def aligned(tables: list[Array]) -> list[Array]:
     copies = [aligned_zeros(len(table), table.dtype) for table in tables]
     for copy, table in zip(copies, tables, strict=True):
         copy[:] = table
