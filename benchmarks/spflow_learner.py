@@ -1,7 +1,7 @@
 """SPFlow 0.0.41's LearnSPN on one binary data set. Runs in .venv-old-numpy, as its learners need NumPy 1.23.
 
 Arguments: the data file, the test (g or rdc), its threshold, the smallest slice, and how many columns to use.
-Prints the seconds of learning and the mean test log-likelihood.
+The G-test also needs Numba 0.57. Prints the seconds of learning and the mean test log-likelihood.
 """
 
 import sys

@@ -130,7 +130,7 @@ def _delimiter(head: bytes) -> tuple[str, list[int]]:
     """The one that gives the most lines one width. Spaces separate only numbers."""
     last = head.decode("utf-8-sig").strip().splitlines()[-1].split(" ")
     marks = [mark for mark in DELIMITERS if mark.encode() in head and (mark != " " or None not in map(number, last))]
-    found = [(mark, widths) for mark in marks if _usual(widths := _widths(head, mark)) > 1 and widths[-1] > 1]
+    found = [(mark, widths) for mark in marks if _usual(widths := _widths(head, mark)) > 1]
     delimiter, widths = max(found, key=lambda pair: pair[1].count(_usual(pair[1])), default=(",", [1] * HEAD_LINES))
     if delimiter == " " and "" in last:
         raise InputError("columns that are lined up with spaces cannot be read: separate them with commas or tabs")

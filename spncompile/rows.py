@@ -26,6 +26,8 @@ def as_rows(circuit: Circuit, x: Any, name: str = "x") -> tuple[Array, bool]:
 
     `DeviceRows` stay what they are.
     """
+    if circuit.features and hasattr(x, "iloc") and x.ndim == 1 and set(circuit.features) & set(x.index):
+        x = x.to_dict()  # one row of a pandas frame
     if is_frame(x) or (circuit.category_names and not isinstance(x, DeviceRows) and _has_texts(x)):
         x = _from_columns(circuit, x, name)
     rows: Any = x if isinstance(x, DeviceRows) else _as_array(x, name)

@@ -159,7 +159,9 @@ class Builder:
         return self._count - 1
 
     def _add_many(self, *columns: ArrayLike) -> Array:
-        rows = np.stack(np.broadcast_arrays(*columns), axis=1).astype(np.int64)
+        rows = np.empty((np.broadcast(*columns).size, len(columns)), np.int64)
+        for at, column in enumerate(columns):
+            rows[:, at] = column
         self._table.frombytes(rows.tobytes())
         self._count += len(rows)
         return np.arange(self._count - len(rows), self._count)

@@ -19,7 +19,7 @@ class Method(NamedTuple):
 
 
 METHODS = {
-    "learnspn": Method("learnspn", ("label", "test", "threshold", "min_rows", "smoothing", "leaves")),
+    "learnspn": Method("learnspn", ("label", "test", "threshold", "min_rows", "smoothing", "leaves", "max_edges")),
 }
 
 
@@ -42,6 +42,7 @@ METHODS = {
 @click.option("--min-rows", type=click.IntRange(1), help="learnspn: this many rows are not divided further.")
 @click.option("--smoothing", type=float, help="learnspn: imaginary rows per leaf.")
 @click.option("--leaves", type=click.Choice(["auto", "parametric", "piecewise"]), help="learnspn: for numbers.")
+@click.option("--max-edges", type=click.IntRange(0), help="learnspn: a bound on the circuit's size.")
 def learn_command(
     data: str, output: Path, method: str, seed: int, header: bool | None, types: tuple[str, ...], **options: Any
 ) -> None:

@@ -10,7 +10,7 @@ from spncompile.arrays import Array, Floats, log, log_gamma
 from spncompile.circuit import Builder
 from spncompile.learn.independence import centred
 from spncompile.learn.slices import Cluster
-from spncompile.learn.table import BINARY, CONTINUOUS, COUNT, LARGEST_INFERRED_COUNT, Table
+from spncompile.learn.table import BINARY, CATEGORICAL, CONTINUOUS, COUNT, LARGEST_INFERRED_COUNT, Table
 from spncompile.leaves import Bernoulli, Categorical, CategoricalDictionary, Gaussian, PiecewiseLinear, Poisson
 
 LEAVES = "auto", "parametric", "piecewise"
@@ -36,14 +36,16 @@ class Marginals:
         self._numbers = table.x[:, self._numeric]
         self._floors = np.array([_resolution(column) / 2.5 for column in self._numbers.T])
 
-        finite = {at: column.values for at, column in enumerate(table.columns) if column.values is not None}
-        self._sizes = np.array([len(finite.get(at, ())) for at in range(len(types))])
+        # All the values of all the finite columns are numbered in one range. Binary ones are counted as bits.
+        self._sizes = np.array([0 if column.values is None else len(column.values) for column in table.columns])
         self._starts, self._owners = np.cumsum(self._sizes) - self._sizes, np.repeat(range(len(types)), self._sizes)
-        x = table.x[:, list(finite)]
-        for position, (at, values) in enumerate(finite.items()):
-            if not self._is_binary[at]:
-                x[:, position] = np.interp(x[:, position], values, range(len(values))) + 0 * x[:, position]
-        self._levels = np.nan_to_num(x + self._starts[list(finite)], nan=len(self._owners)).astype(np.int32, order="C")
+        bits, categorical = table.x.compress(self._is_binary, 1), np.flatnonzero(types == CATEGORICAL).tolist()
+        self._bits = np.hstack([bits == 0, bits == 1]).view(np.uint8)
+        self._bit_levels = np.concatenate([self._starts[self._is_binary], self._starts[self._is_binary] + 1])
+        self._levels = np.empty((len(table), len(categorical)), np.int32)
+        for at, out in zip(categorical, self._levels.T, strict=True):
+            x, values = table.x[:, at], np.asarray(table.columns[at].values)
+            out[:] = np.where(x == x, self._starts[at] + values.searchsorted(x), len(self._owners))
 
         blank = Estimate(1 / self._sizes[self._owners], np.zeros(len(self._floors)), self._floors)
         self._overall = self._updated(blank, np.arange(len(table)), 1.0)
@@ -71,6 +73,7 @@ class Marginals:
 
     def _updated(self, prior: Estimate, rows: Array, weight: float) -> Estimate:
         counts = np.bincount(self._levels.take(rows, 0).ravel(), minlength=len(self._owners) + 1)[:-1]
+        counts[self._bit_levels] = self._bits.take(rows, 0).sum(axis=0, dtype=np.min_scalar_type(len(rows)))
         masses = (counts + weight * prior.masses) / (np.bincount(self._owners, counts)[self._owners] + weight)
         if not len(self._numeric):
             return Estimate(masses, *prior[1:])

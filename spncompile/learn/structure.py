@@ -20,12 +20,17 @@ from spncompile.memory import collector_paused
 from spncompile.rows import whole_number
 
 # Where a search starts, in the middle, and where it may go: to the left, more columns depend on each other.
-THRESHOLDS = {"g": (1.5, 3, 6, 12, 24), "poisson": (0.1, 1e-2, 1e-3, 1e-6, 1e-12), "rdc": (0.1, 0.2, 0.3, 0.5, 0.7)}
+THRESHOLDS = {
+    "g": (2, 3, 4.5, 7, 10, 15, 25),
+    "poisson": (0.1, 1e-2, 1e-3, 1e-6, 1e-12),
+    "rdc": (0.1, 0.2, 0.3, 0.5, 0.7),
+}
 SMOOTHINGS = 0.1, 0.5, 2, 6, 20
 MOST_COLUMNS = 4096  # every pair is tested
 HELD_OUT, MOST_HELD_OUT = 0.1, 4000
 ENOUGH_HELD_OUT, MOST_SPLITS = 200, 5  # a small table is split several times
 FEWEST_TO_CHOOSE = 30
+PRICE_OF_DOUBLING = 0.001  # nats per column that a circuit of twice the size must gain
 LONG_EVALUATION = 30_000_000  # nodes times rows from which compiling pays
 
 
@@ -45,25 +50,37 @@ def learnspn(
     min_rows: int | None = None,
     smoothing: float | None = None,
     leaves: str = "auto",
+    max_edges: int | None = None,
     seed: int = 0,
 ) -> Circuit:
     """Splits the columns into independent groups, or else the rows into two clusters, until `min_rows` are left.
 
     `test` is "g", "poisson" or "rdc", and by default suits the columns' types. Whichever of `threshold`, `min_rows`
     and `smoothing` are not given are chosen on held-out rows. With a `label`, each class gets a circuit of its own.
+    `min_rows` is raised until the circuit has at most `max_edges`.
     """
     table, _ = as_table(data, types, label).split(0, seed)
     test = _default_test(table) if test is None else test
     _check(table, test, threshold, min_rows, smoothing, leaves)
+    budget = np.inf if max_edges is None else whole_number("max_edges", max_edges)
     start = min(max(len(table) // 5, 10), max(50, len(table) // 300))
-    sizes = max(start // 9, 5), max(start // 3, 7), start, 3 * start, 9 * start
+    sizes = max(start // 9, 4), max(start // 3, 7), start, 3 * start, 9 * start
     given, ladders = (smoothing, min_rows, threshold), (SMOOTHINGS, sizes, THRESHOLDS[test])
     choices = [ladder if value is None else (value,) for value, ladder in zip(given, ladders, strict=True)]
     with collector_paused(), progress(None, "LearnSPN", unit=" slices") as bar:
 
         def learner(rows: Table) -> Callable[[Settings], Circuit]:
             root = cache(lambda threshold: Divider(rows, test, threshold, seed).root())
-            return lambda settings: _circuit(rows, root(settings.threshold), settings, leaves, bar.update)
+
+            def learn(settings: Settings) -> Circuit:
+                while True:
+                    circuit = _circuit(rows, root(settings.threshold), settings, leaves, bar.update)
+                    if circuit.edges <= budget or settings.min_rows >= len(rows):
+                        return circuit
+                    growth = min(max(circuit.edges / max(budget, 1), 1.25), 3)
+                    settings = settings._replace(min_rows=settings.min_rows * growth)
+
+            return learn
 
         settings = Settings(*(ladder[len(ladder) // 2] for ladder in choices))
         if None in given and len(table) >= FEWEST_TO_CHOOSE:
@@ -71,7 +88,10 @@ def learnspn(
             count = min(MOST_SPLITS, -(-ENOUGH_HELD_OUT // int(share * len(table))))
             splits = [table.split(share, seed + 1 + at) for at in range(count)]
             settings = _chosen(settings, choices, [(learner(train), held_out.x) for train, held_out in splits])
-        return table.named(learner(table)(settings))
+        circuit = learner(table)(settings)
+    if circuit.edges > budget:
+        raise InputError(f"max_edges is {max_edges:,}, but the smallest model of this table has {circuit.edges:,}")
+    return table.named(circuit)
 
 
 def _default_test(table: Table) -> str:
@@ -131,13 +151,12 @@ def _chosen(best: Settings, choices: list[Any], trials: list[tuple[Callable[[Set
     def is_better(new: Settings, old: Settings) -> bool:
         (new_scores, new_size), (old_scores, old_size) = judged(new), judged(old)
         gains = np.clip(new_scores - old_scores, -50, 50)  # one wild row must not decide
-        return bool(
-            gains.mean() > np.log2(new_size / old_size if new_size * old_size else 1) * gains.std() / len(gains) ** 0.5
-        )
+        price = max(gains.std() / len(gains) ** 0.5, PRICE_OF_DOUBLING * trials[0][1].shape[1])
+        return bool(gains.mean() > price * np.log2((new_size + 1) / (old_size + 1)))
 
-    for name, ladder in zip(Settings._fields, choices, strict=True):
-        middle = len(ladder) // 2
-        for rungs in ladder[middle + 1 :], ladder[:middle][::-1]:
+    for name, ladder in [*zip(Settings._fields, choices, strict=True)] * 2:
+        at = ladder.index(getattr(best, name))
+        for rungs in ladder[at + 1 :], ladder[:at][::-1]:
             before = best
             for value in rungs:
                 if not is_better(candidate := best._replace(**{name: value}), best):
