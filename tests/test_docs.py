@@ -10,7 +10,10 @@ from spncompile import leaves, support
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SELF_CONTAINED = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in ("circuits", "queries", "accuracy"))]
+SELF_CONTAINED = [
+    ROOT / "README.md",
+    *(ROOT / f"docs/{name}.md" for name in ("circuits", "learning", "queries", "accuracy")),
+]
 
 
 @pytest.mark.parametrize("page", SELF_CONTAINED, ids=lambda page: page.name)

@@ -1,4 +1,4 @@
-"""Tests of which columns depend on each other. Each judges all the pairs of a slice at once, with NaN for missing."""
+"""Tests of which columns depend on each other. Each judges the pairs of a whole slice, with NaN for missing."""
 
 from functools import cache
 
@@ -56,24 +56,30 @@ def _critical_values(factor: float, most_freedom: int) -> Floats:
     return np.append(np.inf, chdtri(np.arange(1, most_freedom + 1), chdtrc(1, 2 * factor)))
 
 
-def instability(x: Array) -> Floats:
-    """[j, i] is the p-value that column i's mean is the same all along column j. The rows must be shuffled."""
-    rows, margin = len(x), max(-(-len(x) // 10), 10)
+def instability(y: Floats, z: Array) -> Floats:
+    """For each column of `y`, the p-value that its mean is the same all along `z`. The rows must be shuffled."""
+    rows, margin = len(z), max(-(-len(z) // 10), 10)
     if rows <= 2 * margin:
-        return np.ones((x.shape[1], x.shape[1]))
-    residuals, cuts = centred(x), np.arange(margin, rows - margin + 1)
-    residuals /= np.maximum(np.linalg.norm(residuals, axis=0), 1e-300)
-    variances = (cuts / rows * (1 - cuts / rows))[:, None]
-    orders = np.argsort(x.T, kind="stable")[:, : rows - margin]
-    peaks = np.array([(residuals[order].cumsum(axis=0)[margin - 1 :] ** 2 / variances).max(axis=0) for order in orders])
+        return np.ones(y.shape[1])
+    residuals, shares = centred(y), np.arange(margin, rows - margin + 1)[:, None] / rows
+    drifts = residuals[np.argsort(z, kind="stable")[: rows - margin]].cumsum(axis=0)[margin - 1 :]
+    peaks = (drifts**2 / (shares * (1 - shares))).max(axis=0) / np.maximum((residuals**2).sum(axis=0), 1e-300)
     t = np.maximum(peaks, 2)
     p = np.sqrt(t / (2 * np.pi)) * np.exp(-t / 2) * ((1 - 1 / t) * 2 * np.log((rows - margin) / margin) + 2 / t)
     return np.where(peaks >= 2, np.minimum(p, 1), 1)
 
 
 def instability_test(x: Array, level: float) -> Array:
-    p = instability(x.astype(float))
-    return np.minimum(p, p.T) * (x.shape[1] - 1) <= level
+    """A pair that is already connected through others is not tested, as this test has no matrix product to do it."""
+    columns = x.shape[1]
+    dependent, component = np.zeros((columns, columns), bool), np.arange(columns)
+    for at in range(columns):
+        if not len(others := np.flatnonzero(component != component[at])):
+            break
+        found = others[instability(x[:, others].astype(float), x[:, at]) * (columns - 1) <= level]
+        dependent[at, found] = dependent[found, at] = True
+        component[np.isin(component, component[found])] = component[at]
+    return dependent
 
 
 def rdc(x: Array, sizes: Array, seed: int, around: float | None = None) -> Floats:

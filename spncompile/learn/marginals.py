@@ -128,8 +128,7 @@ def _merit(gain: float, parameters: int, rows: int) -> float:
 def _polygon(x: Floats, resolution: float, mean: float, stdev: float) -> Shape:
     """Through the middles of a histogram's bins, none of which is finer than the data."""
     low, high = x.min() - resolution / 2, x.max() + resolution / 2
-    quartiles = np.quantile(x, [0.25, 0.75])
-    width = min((high - low) / (np.log2(len(x)) + 1), 2 * (quartiles[1] - quartiles[0]) / len(x) ** (1 / 3) or np.inf)
+    width = min((high - low) / (np.log2(len(x)) + 1), 2 * _midspread(x) / len(x) ** (1 / 3) or np.inf)
     bins = int(np.clip(np.ceil((high - low) / width), 1, max(min(MOST_BINS, (high - low) // resolution), 1)))
     width = (high - low) / bins
     knots = np.concatenate([[low - width / 4], low + width * (np.arange(bins) + 0.5), [high + width / 4]])
@@ -145,14 +144,18 @@ def _frequencies(x: Floats, rate: float) -> Shape | None:
     """A table of counts. Where they are spread thinly, each lends to its neighbours by a triangular kernel."""
     if x.max() > LARGEST_INFERRED_COUNT:
         return None
-    counts, quartiles = np.bincount(x.astype(np.intp)), np.quantile(x, [0.25, 0.75])
-    reach = int((quartiles[1] - quartiles[0]) / len(x) ** 0.2)
+    counts, reach = np.bincount(x.astype(np.intp)), int(_midspread(x) / len(x) ** 0.2)
     masses = np.convolve(counts, np.bartlett(2 * reach + 3)[1:-1])[reach:]
     masses += masses.sum() / len(masses) / len(x)
     masses /= masses.sum()
     values = np.arange(len(counts))
     gain = counts @ (log(masses[values]) - (values * np.log(rate) - rate - log_gamma(values + 1)))
     return Shape(Categorical, masses.tolist(), _merit(gain, int(np.count_nonzero(counts)) // (reach + 1), len(x)))
+
+
+def _midspread(x: Floats) -> float:
+    ascending = np.sort(x)
+    return ascending[3 * len(x) // 4] - ascending[len(x) // 4]
 
 
 def _resolution(x: Floats) -> float:

@@ -11,7 +11,7 @@ from spncompile.arrays import Array, group_by
 from spncompile.learn import independence
 from spncompile.learn.table import Table
 
-MOST_TESTED_ROWS = {"g": 1 << 20, "poisson": 10_000, "rdc": 5_000}
+MOST_TESTED = {"g": (1 << 20, 1 << 26), "poisson": (10_000, 1 << 20), "rdc": (5_000, 1 << 20)}  # rows, and cells
 MOST_LEVELS = 16  # for tests and clusters, rarer categories are one
 QUANTILES = 0.25, 0.5, 0.75  # the G-test's bins for numbers
 POWER_STEPS, MOST_LLOYD_STEPS = 3, 20
@@ -44,7 +44,8 @@ class Divider:
     def groups(self, rows: Array, columns: Array) -> list[Array]:
         """The sets of several columns that are connected by dependence."""
         x, sizes = self._tested
-        x = x.take(rows[: MOST_TESTED_ROWS[self._test]], 0).take(columns, 1)
+        most_rows, most_cells = MOST_TESTED[self._test]
+        x = x.take(rows[: min(most_rows, most_cells // len(columns))], 0).take(columns, 1)
         varies = np.fmin.reduce(x) < np.fmax.reduce(x)
         if len(columns := columns[varies]) < 2:
             return []

@@ -28,7 +28,7 @@ def test_g_is_twice_the_rows_times_the_mutual_information(sizes, missing):
 def test_instability_holds_its_level_and_finds_a_shifting_rate():
     random = np.random.default_rng(0)
     x = random.poisson(4, (500, 100)).astype(float)
-    p = independence.instability(x)[~np.eye(100, dtype=bool)]
+    p = np.array([independence.instability(x, z) for z in x.T])[~np.eye(100, dtype=bool)]
     assert 0.035 < (p <= 0.05).mean() < 0.06
     assert (p <= 0.001).mean() < 0.003
     x[:, 1] = random.poisson(x[:, 0] + 1)
@@ -37,7 +37,7 @@ def test_instability_holds_its_level_and_finds_a_shifting_rate():
 
 def test_a_p_value_that_underflows_joins_the_pair():
     x = np.random.default_rng(0).integers(2, size=(5000, 1)).repeat(2, axis=1).astype(float)
-    assert independence.instability(x)[0, 1] == 0
+    assert independence.instability(x, x[:, 0])[1] == 0
     assert independence.instability_test(x, 1e-300)[0, 1]
 
 
