@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -32,11 +33,11 @@ class Texts(NamedTuple):
     def codes(self, names: Sequence[str], column: str, first_row: int = 0) -> Floats:
         """Positions in `names`. Case counts only where it tells two categories apart."""
         exact = {name: float(code) for code, name in enumerate(names)}
-        folded = {name.casefold(): code for name, code in exact.items()}
-        loose = dict.fromkeys(MISSING, np.nan) | (folded if len(folded) == len(exact) else {})
+        alike = {folded(name): code for name, code in exact.items()}
+        loose = dict.fromkeys(MISSING, np.nan) | (alike if len(alike) == len(exact) else {})
         exact = {defused(name): code for name, code in exact.items()} | exact
         unlisted = exact.get(OTHER, UNSEEN)
-        codes = np.array([exact.get(text, loose.get(text.casefold(), unlisted)) for text in self.distinct], float)
+        codes = np.array([exact.get(text, loose.get(folded(text), unlisted)) for text in self.distinct], float)
         if (codes == UNSEEN).any():
             place = self._first(codes == UNSEEN, column, first_row)
             warnings.warn(f"{place} is not one of the model's categories, so it has probability zero", DataWarning, 2)
@@ -55,6 +56,11 @@ def number(text: str) -> float | None:
         return NUMBER_WORDS[word] if (word := text.lower()) in NUMBER_WORDS else None if "_" in text else float(text)
     except ValueError:
         return None
+
+
+def folded(text: str) -> str:
+    """Without what only tells two spellings apart: case, and the Unicode form."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def defused(text: str) -> str:

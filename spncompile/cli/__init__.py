@@ -1,5 +1,8 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
+
 import click
 
 from spncompile import __version__
@@ -24,3 +27,6 @@ COMMANDS = [
 @click.version_option(__version__)
 def main() -> None:
     """Compile probabilistic circuits to native code."""
+    # A short command is mostly imports, which need not be searched for garbage, as they load or at the end.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

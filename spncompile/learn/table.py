@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spncompile.arrays import Array, Floats, ranges
-from spncompile.cells import MISSING, OTHER, Cells, Texts, as_texts, cells_of, column_keys, is_frame, number
+from spncompile.cells import MISSING, OTHER, Cells, Texts, as_texts, cells_of, column_keys, folded, is_frame, number
 from spncompile.circuit import Circuit
 from spncompile.circuit.validate import check_features
 from spncompile.errors import DataWarning, InputError
@@ -212,6 +212,11 @@ def _read_texts(column: Column, texts: Texts) -> tuple[Column, Array]:
     if len(names) > MOST_CATEGORIES:
         commonest = sorted(names, key=lambda name: -counts[name] * (name != OTHER))[: MOST_CATEGORIES - 1]
         names = [*sorted(commonest), OTHER]
+    spelling = {folded(name): name for name in names}
+    if twins := [(name, spelling[folded(name)]) for name in names if spelling[folded(name)] != name]:
+        warnings.warn(
+            f"column {_title(column)} has both {twins[0][0]!a} and {twins[0][1]!a}, as two categories", DataWarning, 2
+        )
     kind, values = BINARY if len(names) == 2 else CATEGORICAL, np.arange(len(names), dtype=float)
     return column._replace(type=kind, values=values, category_names=tuple(names)), texts.codes(names, _title(column))
 

@@ -45,6 +45,11 @@ def test_an_ignored_column_without_a_name_keeps_its_place():
     assert spn.reference.log_likelihood(circuit, [9, 1]) == pytest.approx(np.log(0.25))
 
 
+def test_two_spellings_are_pointed_out():
+    with pytest.warns(spn.DataWarning, match="both 'Red' and 'red'"):
+        assert as_table({"colour": ["red", "Red", "blue"]}).x[:, 0].tolist() == [2, 0, 1]
+
+
 def test_rare_texts_are_pooled():
     table = as_table({"town": [f"t{n}" for n in range(255)] * 3 + ["hamlet", "farm"]})
     assert table.columns[0].category_names[-1] == "(other)"
