@@ -32,7 +32,7 @@ Operation = tuple[str, tuple[int, ...]]  # a format string, and the numbers of i
 
 def build(circuit: Circuit) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
     """The scorer, and gcc's seconds when it was first built. It takes float32 rows, a multiple of 16 of them."""
-    text = _source(straight_line(circuit), circuit.variables)
+    text = _source(straight_line(circuit, _leaf_expressions(circuit)), circuit.variables)
     stem = BUILT / hashlib.sha256((text + str(FLAGS)).encode()).hexdigest()[:24]
     c_file, library, seconds = (stem.with_suffix(suffix) for suffix in (".c", ".so", ".seconds"))
     if not seconds.exists():
@@ -52,7 +52,7 @@ def build(circuit: Circuit) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
     return run, float(seconds.read_text())
 
 
-def _literal(value: float) -> str:
+def literal(value: float) -> str:
     return f"{float(np.float32(max(value, LOG_ZERO))).hex()}f"
 
 
@@ -64,7 +64,7 @@ def _leaf_expressions(circuit: Circuit) -> dict[int, str]:
         else:
             rows = family.log_density_at(p, np.arange(max(2.0, np.ceil(family.cuts(p)[-1]))))
         for node, variable, row in zip(nodes.tolist(), variables[:, 0].tolist(), rows.tolist(), strict=True):
-            numbers = ", ".join(map(_literal, row))
+            numbers = ", ".join(map(literal, row))
             if family is Gaussian or len(row) == 2:
                 expressions[node] = f"{'gaussian' if family is Gaussian else 'binary'}(x[{variable}], {numbers})"
             else:
@@ -72,10 +72,10 @@ def _leaf_expressions(circuit: Circuit) -> dict[int, str]:
     return expressions
 
 
-def straight_line(circuit: Circuit) -> list[Operation]:
-    """Unique operations, each right after its operands."""
+def straight_line(circuit: Circuit, leaves: dict[int, str], pairwise: bool = True) -> list[Operation]:
+    """Unique operations, each right after its operands. Unless `pairwise`, a sum of three or more is one of them."""
     numbers: dict[Operation, int] = {}
-    leaves, done = _leaf_expressions(circuit), {}
+    done = {}
 
     def emit(text: str, *operands: int) -> int:
         return numbers.setdefault((text, operands), len(numbers))
@@ -90,27 +90,34 @@ def straight_line(circuit: Circuit) -> list[Operation]:
         ((child, weight),) = terms
         if weight == 1:
             return value(child)
-        return emit("{} + " + _literal(math.log(weight) if weight else LOG_ZERO), value(child))
+        return emit("{} + " + literal(math.log(weight) if weight else LOG_ZERO), value(child))
 
     for kind, nodes, children in circuit.blocks:
         for node in nodes:
             weights = [1.0] * len(children) if kind == PRODUCT else circuit.parameters_of(node).tolist()
             terms = list(zip(children, weights, strict=True))
-            done[node] = balanced("{} + {}" if kind == PRODUCT else "add({}, {})", terms)
+            if kind == PRODUCT or pairwise or len(terms) < 3:
+                done[node] = balanced("{} + {}" if kind == PRODUCT else "add({}, {})", terms)
+            else:
+                listed = ", ".join("{} + " + literal(math.log(w) if w else LOG_ZERO) for w in weights)
+                done[node] = emit(f"ADD_ALL({len(terms)}, {listed})", *map(value, children))
     emit("+{}", value(int(circuit.outputs[0])))
     return list(numbers)
 
 
-def _source(operations: list[Operation], columns: int) -> str:
+def functions(operations: list[Operation], size: int, parameters: str) -> tuple[list[str], str, int, int]:
+    """Functions of `size` operations on the type V, which hand values on through the array `m`.
+
+    Gives their lines, the calls of them, the length of `m`, and the result's place in it.
+    """
     count = len(operations)
-    size = OPERATIONS_PER_FUNCTION if count > 10 * OPERATIONS_PER_FUNCTION else count
     last_use = {operand: at for at, (_, operands) in enumerate(operations) for operand in operands}
-    last_use[count - 1] = 2 * count
+    last_use[count - 1] = 2 * count + size
     slot: dict[int, int] = {}
     free: list[int] = []
-    slots, lines = 0, [f"#define W {LANES}", Path(__file__).with_name("baseline.h").read_text()]
+    slots, lines = 0, []
     for first in range(0, count, size):
-        lines.append(f"static __attribute__((noinline)) void part{first}(const V *restrict x, V *restrict m) {{")
+        lines.append(f"static __attribute__((noinline)) void part{first}({parameters}, V *restrict m) {{")
         for at, (text, operands) in enumerate(operations[first : first + size], first):
             lines.append(f"V v{at} = {text.format(*(f'v{o}' if o >= first else f'm[{slot[o]}]' for o in operands))};")
             free += [slot[o] for o in set(operands) if o < first and last_use[o] == at]
@@ -118,12 +125,19 @@ def _source(operations: list[Operation], columns: int) -> str:
                 slot[at], slots = (free.pop(), slots) if free else (slots, slots + 1)
                 lines.append(f"m[{slot[at]}] = v{at};")
         lines.append("}")
-    calls = "".join(f"part{first}(x, m);" for first in range(0, count, size))
+    arguments = ", ".join(parameter.split()[-1] for parameter in parameters.split(","))
+    return lines, "".join(f"part{first}({arguments}, m);" for first in range(0, count, size)), slots, slot[count - 1]
+
+
+def _source(operations: list[Operation], columns: int) -> str:
+    size = OPERATIONS_PER_FUNCTION if len(operations) > 10 * OPERATIONS_PER_FUNCTION else len(operations)
+    parts, calls, slots, result = functions(operations, size, "const V *restrict x")
+    lines = [f"#define W {LANES}", Path(__file__).with_name("baseline.h").read_text(), *parts]
     lines.append(f"""static V x[{columns}], m[{slots}];
 void run(const float *rows, long count, float *out) {{
     for (long r = 0; r < count; r += W) {{
         load_block(rows + r * {columns}, {columns}, x); {calls}
-        OP(storeu)(out + r, m[{slot[count - 1]}]);
+        OP(storeu)(out + r, m[{result}]);
     }}
 }}""")
     return "\n".join(lines)
