@@ -20,6 +20,7 @@ class Method(NamedTuple):
 
 METHODS = {
     "learnspn": Method("learnspn", ("label", "test", "threshold", "min_rows", "smoothing", "leaves", "max_edges")),
+    "online": Method("online", ("structure", "components")),
 }
 
 
@@ -43,6 +44,8 @@ METHODS = {
 @click.option("--smoothing", type=float, help="learnspn: imaginary rows per leaf.")
 @click.option("--leaves", type=click.Choice(["auto", "parametric", "piecewise"]), help="learnspn: for numbers.")
 @click.option("--max-edges", type=click.IntRange(0), help="learnspn: a bound on the circuit's size.")
+@click.option("--structure", type=click.Choice(["gmm", "random"]), help="online: one mixture, or a random tree.")
+@click.option("--components", type=click.IntRange(1), help="online: the children of each sum.")
 def learn_command(
     data: str, output: Path, method: str, seed: int, header: bool | None, types: tuple[str, ...], **options: Any
 ) -> None:

@@ -102,6 +102,16 @@ def log_gamma(x: R) -> R:
 
 
 @routine
+def log_gamma_ratio(a: Value, h: Value) -> Value:
+    """log(gamma(a + h) / (gamma(a) a**h)), for a >= 1 and 0 <= h <= 10,000. Nothing cancels when a is large."""
+    rising, z = h / a + 1, a + STIRLING_FROM
+    for step in range(1, STIRLING_FROM):
+        rising = rising * (h / (a + step) + 1)
+    shifted = (z + h - 0.5) * log1p(h / z) - h + (_stirling_remainder(z + h) - _stirling_remainder(z))
+    return shifted + h * log(z / a) - log(rising)
+
+
+@routine
 def log_gamma_density(a: Value, x: Value) -> Value:
     """Of shape a and rate one. For a large shape, the terms that would cancel are combined first."""
     log_x, u = log(x), (x - a) / a

@@ -5,9 +5,11 @@ from typing import Any
 
 # A module is not named after a function that it exports, or importing it would hide that function.
 _HOME_OF = {
+    "Online": "moment_matching",
     "Table": "table",
     "as_table": "table",
     "learnspn": "structure",
+    "online": "streaming",
 }
 
 __all__ = [*_HOME_OF]

@@ -54,6 +54,8 @@ def export(
     source = source_for(circuit, target, precision, max_error, passes, changeable)
     column = None if label is None else as_column(source.circuit, label)
     wanted = list(dict.fromkeys([queries] if isinstance(queries, str) else queries))
+    if target == "c" and "update" in wanted:
+        from spncompile.updating.source import files as exporter
     files = exporter(source, name, wanted, column, **options_for(target, options, EXPORT_OPTIONS.get(target, ())))
     paths = Exported(write_all(Path(folder), files))
     paths.report = getattr(files, "report", "")

@@ -1,0 +1,50 @@
+"""`python -m benchmarks.online [SET]...` prints the ten-fold table of docs/online.md."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import numpy as np
+
+import spncompile as spn
+
+# The better of the random circuit and the GMM in Jaini et al. (2016).
+PUBLISHED = {
+    "flow_size": 4.80,
+    "quake": -3.84,
+    "banknote": -4.81,
+    "abalone": -1.21,
+    "kinematics": -11.19,
+    "ca": -1.78,
+    "sensorless": 1.58,
+}
+
+
+def folds(name: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Training and test rows."""
+    with np.load(Path(os.environ["SPNCOMPILE_CORPUS"], "continuous", f"{name}.npz")) as z:
+        if name == "flow_size":
+            parts = [np.repeat(z["rows"], counts, axis=0) for counts in z["count"]]
+        else:
+            x = z["x"] if "x" in z else (z["hi"] * 256.0 + z["lo"] - 100000) * 10.0 ** z["exp"]
+            parts = [x[z["fold"] == fold] for fold in range(10)]
+    for fold, test in enumerate(parts):
+        yield np.concatenate(parts[:fold] + parts[fold + 1 :]), test
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(PUBLISHED)))
+def main(names: tuple[str, ...]) -> None:
+    click.echo("| Data | Published | Mean | Deviation | By fold |\n| --- | --- | --- | --- | --- |")
+    for name in names or PUBLISHED:
+        scores = [
+            spn.reference.log_likelihood(spn.learn.online(training, types="continuous"), test).mean()
+            for training, test in folds(name)
+        ]
+        cells = [f"{value:.2f}" for value in (PUBLISHED[name], np.mean(scores), np.std(scores, ddof=1))]
+        click.echo(f"| {name} | {' | '.join(cells)} | {' '.join(f'{score:.1f}' for score in scores)} |")
+
+
+if __name__ == "__main__":
+    main()
