@@ -24,6 +24,16 @@ def check(board, circuit, x, complete):
     assert used.max() <= boards.measure(*arguments, "size", libraries=baseline.LIBRARIES).stack
 
 
+def depends_on_rounded_knots(circuit, x):
+    """Where a density falls to zero, float32 knots cannot tell how far a row is from the end."""
+    parameters = circuit.parameters.copy()
+    for family, nodes, _, p in circuit.leaf_groups():
+        if family is spn.PiecewiseLinear:
+            parameters[circuit.parameter_start[nodes, None] + np.arange(p.shape[1])] = p.astype(np.float32)
+    exact, rounded = (spn.reference.log_likelihood(c, x) for c in (circuit, replace(circuit, parameters=parameters)))
+    return ~np.isclose(exact, rounded, rtol=0, atol=1e-4)
+
+
 @pytest.mark.parametrize("file", corpus.model_files(main_only=True))
 def test_the_corpus(file):
     circuit = file.load()
@@ -34,10 +44,9 @@ def test_the_corpus(file):
         assert baseline.files(circuit)["model.c"].count("noinline") > 1
     else:
         x = file.cases()[0].astype(np.float32)
-        if "PiecewiseLinear" in circuit.leaf_counts:  # float32 knots cannot tell which side of one such a row is on
-            moved = [spn.reference.log_likelihood(circuit, x.astype(float) * (1 + step)) for step in (-1e-7, 1e-7)]
-            x = x[np.isclose(*moved, rtol=0, atol=1e-3)]
-            assert len(x) > 64
+        unfair = depends_on_rounded_knots(circuit, x)
+        assert unfair.mean() < 0.1
+        x = x[~unfair]
         check(LARGE, circuit, x[:: len(x) // 64 + 1], complete=False)
         if circuit.edges < 300:
             check("cortex-m0", circuit, x[~np.isnan(x).any(axis=1)][:16], complete=True)
