@@ -9,7 +9,7 @@ from spncompile.updating.memory import Memory
 
 class Dirichlet:
     def __init__(self, memory: Memory, node: Value) -> None:
-        self.memory, self.k, self.node = memory, memory.k, node
+        self.memory, self.k = memory, memory.k
         self.links, self.count, self.first = (memory.field(node, name) for name in ("links", "count", "numbers"))
 
     def child(self, j: Value) -> Value:

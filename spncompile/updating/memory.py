@@ -44,8 +44,3 @@ class Memory:
         for i in self.k.range(count):
             total.set(total.get() + term(i))
         return total.get()
-
-    def call(self, name: str, trace: Callable[[], Value]) -> Value:
-        """`trace` as a function of its own, with the first line of its docstring. The result may be used often."""
-        summary = (trace.__doc__ or "").partition("\n")[0]
-        return self.k.variable("result", self.k.call(name, summary, trace)).get()

@@ -32,7 +32,7 @@ class NormalWishart:
         k, memory, real = self.k, self.memory, self.memory.real
         result, missing = k.variable("density", real(0)), self._missing()
         with k.when(missing < self.size):
-            distance = self._analyse()
+            distance = self._distance()
             kappa, nu = memory.number(self.first + KAPPA), memory.number(self.first + NU)
             half_seen, half_freedom = (self.size - missing).to(real) * 0.5, (nu - (self.size - 1).to(real)) * 0.5
             shrink = kappa / (kappa + 1) / nu
@@ -50,7 +50,7 @@ class NormalWishart:
         """A missing variable takes its conditional mean, and keeps its conditional covariance."""
         k, memory, real, missing = self.k, self.memory, self.memory.real, self._missing()
         with k.when(missing < self.size):
-            distance, seen = self._analyse(), (self.size - missing).to(real)
+            distance, seen = self._distance(), (self.size - missing).to(real)
             kappa, nu = memory.number(self.first + KAPPA), memory.number(self.first + NU)
             rest, shrink = 1 - flow, kappa / (kappa + 1) / nu
             surprise = shrink * distance
@@ -80,17 +80,14 @@ class NormalWishart:
             growth = kappa * ((seen * flow - apart) / (seen * (kappa + rest) + apart))
             memory.nudge(self.first + KAPPA, growth, LEAST_KAPPA)
 
-    def _analyse(self) -> Value:
-        def trace() -> Value:
-            """Gives a leaf's squared Mahalanobis distance from the row, over the observed variables.
-
-            It makes a unit vector for each missing variable, and then the residual, each orthogonal to those before.
-            """
-            return NormalWishart(self.memory, self.node)._orthogonalise()
-
-        return self.memory.call("distance", trace)
+    def _distance(self) -> Value:
+        k, node = self.k, self.k.variable("leaf", self.node).get()
+        summary = "A leaf's squared Mahalanobis distance from the row, over the observed variables."
+        call = k.call("distance", summary, lambda: NormalWishart(self.memory, node)._orthogonalise())
+        return k.variable("distance", call).get()
 
     def _orthogonalise(self) -> Value:
+        """Makes a unit vector for each missing variable, and then the residual, each orthogonal to those before."""
         k, memory, size = self.k, self.memory, self.size
         slots, farthest = k.variable("slots", Type.I32(0)), k.variable("farthest", memory.real(0))
         for variable in k.range(size + 1, name="variable"):

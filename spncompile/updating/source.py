@@ -17,7 +17,7 @@ from spncompile.targets import Files
 from spncompile.targets.c_source import check_name
 from spncompile.templating import render
 from spncompile.updating.belief import PRIOR_ROWS, Layout
-from spncompile.updating.sweeps import COUNT, ROOT, SUMMARIES, kernel
+from spncompile.updating.sweeps import COUNT, ROOT, SWEEPS
 
 
 def files(
@@ -45,11 +45,11 @@ def written(layout: Layout, name: str, real: Type, numbers: Floats, per_row: Flo
     arguments = {table: f"{name}_{table}" for table in tables} | {part: f"work->{part}" for part in layout.workspace()}
     arguments |= {"belief": "belief->numbers", "x": "x", "out": "out"}
     counts = {COUNT: str(layout.circuit.nodes), ROOT: str(layout.circuit.outputs[0])}
-    for entry in SUMMARIES:
-        function = kernel(entry, real)
+    for sweep in SWEEPS["update"]:
+        function = sweep(real)
         dialect.in_rom |= {p for p in function.parameters if isinstance(p, Buffer) and p.name in tables}
         passed = (arguments[p.name] if isinstance(p, Buffer) else counts[p] for p in function.parameters)
-        calls[entry] = f"{define(dialect, function, f'{entry}_row')}({', '.join(passed)})"
+        calls[sweep] = f"{define(dialect, function)}({', '.join(passed)})"
 
     def texts(values: Iterable[float], type: Type) -> list[str]:
         return [literal(value, type, name) for value in values]
@@ -74,7 +74,7 @@ def written(layout: Layout, name: str, real: Type, numbers: Floats, per_row: Flo
             for table, (type, items) in (listed | {"prior": (real, initial)}).items()
         ],
         "definitions": dialect.definitions.values(),
-        "calls": calls,
+        "calls": {entry: [calls[sweep] for sweep in sweeps] for entry, sweeps in SWEEPS.items()},
     }
     return Files({f"{name}.{kind}": render(f"update/model.{kind}.j2", **values) for kind in "hc"})
 

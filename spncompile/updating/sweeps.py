@@ -1,4 +1,4 @@
-"""The two kernels, `score` and `update`. They are the same for every circuit, which is only in their tables."""
+"""The two kernels: an update is `upward` and then `downward`. The circuit is only in their tables."""
 
 from functools import cache
 
@@ -13,32 +13,34 @@ from spncompile.updating.memory import Memory
 from spncompile.updating.normal_wishart import NormalWishart
 
 COUNT, ROOT = argument("count", Type.I32), argument("root", Type.I32)  # of the nodes
-SUMMARIES = {
-    "score": "The log of the row's predictive density.",
-    "update": "Scores the row and, unless it is impossible, learns from it.",
-}
 
 
 @cache
-def kernel(name: str, real: Type) -> Function:
-    """For one row. The result goes to `out[0]`."""
-    k, out = Tracer(hints=False), Buffer("out", real, writable=True)
-    memory = Memory(k, real, learns=name == "update")
+def upward(real: Type) -> Function:
+    k = Tracer(hints=False)
+    memory = Memory(k, real, learns=False)
+    for node in k.range(COUNT, name="node"):
+        for kind in k.switch(memory.field(node, "kind"), FIRST_LEAF + 1):
+            k.store(memory.values, node, _log_value(memory, node, kind))
+    k.store(Buffer("out", real, writable=True), 0, k.load(memory.values, ROOT))
+    return _function(k, "upward", "Gives each node the log of its predictive density for the row, children first.")
 
-    def upward() -> Value:
-        """Gives each node its log value under the belief, children first."""
-        for node in k.range(COUNT, name="node"):
-            for kind in k.switch(memory.field(node, "kind"), FIRST_LEAF + 1):
-                k.store(memory.values, node, _log_value(memory, node, kind))
-        return k.load(memory.values, ROOT)
 
-    score = memory.call("upward", upward)
-    k.store(out, 0, score)
-    if name == "update":
-        with k.when(score > -np.inf):
-            _downward(memory)
+@cache
+def downward(real: Type) -> Function:
+    k = Tracer(hints=False)
+    memory = Memory(k, real, learns=True)
+    with k.when(k.load(memory.values, ROOT) > -np.inf):
+        _learn(memory)
+    return _function(k, "downward", "Lets each node learn, by the chance that the row came through it.")
+
+
+SWEEPS = {"score": [upward], "update": [upward, downward]}  # of each entry point
+
+
+def _function(k: Tracer, name: str, summary: str) -> Function:
     buffers = [used for used in uses(k.body) if isinstance(used, Buffer)]
-    return Function(name, SUMMARIES[name], [*buffers, COUNT, ROOT], k.body)
+    return Function(name, summary, [*buffers, COUNT, ROOT], k.body)
 
 
 def _log_value(memory: Memory, node: Value, kind: int) -> Value:
@@ -48,8 +50,8 @@ def _log_value(memory: Memory, node: Value, kind: int) -> Value:
     return memory.total(memory.field(node, "count"), lambda j: k.load(memory.values, k.load(memory.links, links + j)))
 
 
-def _downward(memory: Memory) -> None:
-    """A node's flow is the chance that the row came through it. It is complete once all its parents are done."""
+def _learn(memory: Memory) -> None:
+    """Parents come first, so a node's flow is complete when its turn comes."""
     k, real = memory.k, memory.real
     for node in k.range(COUNT, name="node"):
         k.store(memory.flows, node, real(1).where(node.equals(ROOT), 0))
