@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from tools import run
 
 import spncompile as spn
+from benchmarks.online import stream_through
 from spncompile import Gaussian, MultivariateGaussian, Product, Sum, boards
 from spncompile.circuit import Builder
 from spncompile.cli import main
@@ -225,28 +226,13 @@ def test_c_goes_on_from_a_learner_under_sanitizers(tmp_path, compiler, precision
     np.testing.assert_allclose(scores, learner.update(x[300:]), atol=1e-4 if precision == "float32" else 1e-10)
 
 
-WRAPPER = """
-#include "m.c"
-float step(const float *x, m_workspace *work) {
-    static m_belief belief; static int started;
-    if (!started) m_initial_belief(&belief);
-    started = 1;
-    return m_update(&belief, x, work);
-}
-"""
-
-
 @slow
 @pytest.mark.parametrize(
     ("board", "rows"), [("cortex-m4", 20_000), ("cortex-m0", 300), ("rv32imac", 300), ("atmega2560", 50)]
 )
 def test_a_board_learns_what_python_does(tmp_path, board, rows):
-    paths = spn.export(dag(), tmp_path, name="m", queries=["update"], board=board)
-    files, x = {path.name: path.read_text() for path in paths}, stream(rows, 0.1).astype(np.float32)
-    needs = boards.measure(board, files, "m.c")
+    paths, x = spn.export(dag(), tmp_path, queries=["update"], board=board), stream(rows, 0.1).astype(np.float32)
+    needs = boards.measure(board, {path.name: path.read_text() for path in paths}, "model.c")
     assert needs.static_ram == 0 and f"flash: {needs.flash:,}" in paths.report
     assert board != "cortex-m4" or not needs.undefined
-    files |= {"step.c": WRAPPER, "step.h": '#include "m.h"\nfloat step(const float *, m_workspace *);'}
-    call = boards.Call("step.h", "step", "m_workspace", [boards.Row(np.float32, 5)], boards.Row(np.float32, 1), True)
-    scores, _ = boards.run(board, files, "step.c", call, [x])
-    np.testing.assert_allclose(scores[:, 0], Online(dag()).update(x), 1e-5, 1e-4)
+    np.testing.assert_allclose(stream_through(board, paths, x)[0], Online(dag()).update(x), 1e-5, 1e-4)
