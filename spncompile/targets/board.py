@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from spncompile import boards
 from spncompile.arrays import Array
-from spncompile.errors import UnsupportedError
 from spncompile.kernel import Type
 from spncompile.lowering.dataflow import Machine
 from spncompile.lowering.scalar import SMALL, ScalarMachine, optimised_for
@@ -30,8 +29,6 @@ class BoardEngine(Engine):
     def __init__(self, program: Program, stored: Type) -> None:
         super().__init__(program, stored)
         assert isinstance(program.machine, BoardMachine)
-        if program.source.options.changeable:
-            raise UnsupportedError("a model on an emulated board cannot be changeable")
         self.board = program.machine.board
         self.counts: list[int] = []  # of every row that has run, in `board.counts`
         unit = Unit(program.source, NAME, [program.query.name], program.label, program.machine)

@@ -63,7 +63,7 @@ def _as_arduino_library(unit: Unit) -> dict[str, str | bytes]:
     scorer = next((entry for entry in entries if entry.returns_value and entry.program.query.inputs == ("x",)), None)
     library = {f"src/{file}": content for file, content in unit.files().items()}
     library["library.properties"] = render("firmware/library.properties.j2", name=name)
-    if scorer and not unit.source.options.changeable:
+    if scorer:
         values = {"name": name, "is_fixed": isinstance(unit.source, FixedSource)}
         library["examples/score/score.ino"] = render("firmware/score.ino.j2", **values)
     return library
@@ -107,7 +107,7 @@ def _smaller(unit: Unit) -> Iterator[tuple[str, Source]]:
         yield size.strip(), source
     asked = source.options.max_error if isinstance(source, FixedSource) else 0.0
     for max_error in (DEFAULT_ERROR, 10 * DEFAULT_ERROR, 100 * DEFAULT_ERROR):
-        if max_error > asked and not source.options.changeable:
+        if max_error > asked:
             try:
                 coarser = FixedSource.within(source.circuit, max_error, source.options.passes)
             except UnsupportedError:

@@ -20,7 +20,7 @@ from spncompile.firmware import Code, code_for
 from spncompile.fixed.program import FixedProgram, FixedSource, rounded_up
 from spncompile.kernel import Buffer, Type, Value
 from spncompile.lowering.dataflow import Machine
-from spncompile.lowering.scalar import ScalarMachine, is_compact
+from spncompile.lowering.scalar import ScalarMachine
 from spncompile.program import Program, Source
 from spncompile.templating import render
 
@@ -87,8 +87,8 @@ class Unit:
         self.tables: list[Table] = []
         self.sections: list[Section] = []
         self.machine, self.is_firmware = machine, isinstance(machine, ScalarMachine)
-        if source.options.changeable and self.is_firmware and not is_compact(machine):
-            raise UnsupportedError("straight-line code has its parameters built in: a changeable model needs size")
+        if source.options.changeable and self.is_firmware:
+            raise UnsupportedError("code for size or for speed is shaped by its parameters, so cannot be changeable")
         rows = row_types(source)
         for row in rows:
             programs = [self._program(query, row, machine) for query in queries if query != "entropy"]

@@ -1,0 +1,3 @@
+#include "normal.h"
+
+int32_t is_anomalous(const normal_input *readings, normal_workspace *work);
