@@ -28,6 +28,7 @@ ABSOLUTE, RELATIVE = 1e-4, 1e-5
 GENERATED_ROWS = 512
 ROWS_RUN_ALONE = 32  # a single row takes another path than a batch; in C, the one that firmware uses
 STANDARD_ERRORS = 5.5
+SPEED_SECONDS = 0.3  # the longest batch that is timed
 EMULATED = "cuda-emulated"
 EMULATED_TARGETS = (EMULATED,)
 PLACES = {"cuda": "run on a GPU", EMULATED: "emulated on the CPU in both thread orders, not run on a GPU"}
@@ -157,12 +158,15 @@ def _variants(rows: Array, precision: str) -> list[Array]:
 
 
 def _speed(model: Model, rows: Array) -> float:
-    batch, times = np.resize(rows, (max(64, min(1 << 14, 10**9 // (model.circuit.edges + 1))), rows.shape[1])), []
-    for _ in range(4):
-        start = time.perf_counter()
+    """On batches that grow until one takes long enough to time."""
+    best = 0.0
+    for count in (64, 64, 1024, 1 << 14, 1 << 14, 1 << 14):
+        if count > 64 and count > best * SPEED_SECONDS:
+            break
+        batch, start = np.resize(rows, (count, rows.shape[1])), time.perf_counter()
         model.log_likelihood(batch)
-        times.append(time.perf_counter() - start)
-    return len(batch) / min(times)
+        best = max(best, count / (time.perf_counter() - start))
+    return best
 
 
 class _Comparison:

@@ -20,7 +20,7 @@ from spncompile.lowering.bundles import Bundles
 from spncompile.lowering.codings import Coding, Join, codings
 from spncompile.lowering.dataflow import Operands, Slot
 from spncompile.lowering.scalar import is_compact
-from spncompile.lowering.tables import _fused_codings, _joint_tables
+from spncompile.lowering.tables import fused_codings, joint_tables
 
 MOST_LOOK_UPS = 64  # of one task
 GRAIN = 2.0**-34  # nats; multiples of it add exactly, so no bit depends on how tables are grouped
@@ -53,13 +53,13 @@ def evaluate(
     uses = [bundles.uses(np.concatenate([group.nodes for group in coding.leaves])) for coding in every]
     # Each variable is rounded before tables are joined, so that joining them changes no bit.
     rounded = [
-        _rounded(system.format, *_joint_tables([coding], [use], system.maximising))
+        _rounded(system.format, *joint_tables([coding], [use], system.maximising))
         for coding, use in zip(every, uses, strict=True)
     ]
     states = _states(system, inputs, every)
 
     entries: dict[int, list[Entry]] = defaultdict(list)
-    for members in _fused_codings(every, [table.bundles for table in rounded], machine.table_size):
+    for members in fused_codings(every, [table.bundles for table in rounded], machine.table_size):
         code, table = states[members[0]], rounded[members[0]]
         for member in members[1:]:
             (code,) = system.task(Join(every[member].states), [Type.U8], [code, states[member]])

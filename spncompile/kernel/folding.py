@@ -48,6 +48,8 @@ class Folder:
         return (value.detail, value.detail) if value.op == "constant" else self.bounds.get(value) or value.type.limits
 
     def apply(self, op: str, type: Type, *args: Value, detail: Any = None) -> Value:
+        if op == "bitcast" and args[0].op == "constant":
+            return self.constant(np.array(args[0].detail, args[0].type.dtype).view(type.dtype).item(), type)
         if op in OPERATORS and all(arg.op == "constant" for arg in args):
             return self.constant(_computed(op, type, args), type)
         if (key := (op, type, args, detail)) in self.shared:

@@ -10,10 +10,11 @@ from spncompile.kernel import Type, elementary
 from spncompile.leaves import MultivariateGaussian
 from spncompile.leaves.base import Formula, Tabular, Univariate
 from spncompile.leaves.binned import Binned
-from spncompile.lowering import accuracy, correlated, tables
+from spncompile.lowering import accuracy, correlated, scalar_tables, tables
 from spncompile.lowering.bundles import Bundles
 from spncompile.lowering.dataflow import Op, Operands, Setting, Slot
 from spncompile.lowering.formulas import Formulas
+from spncompile.lowering.scalar import ScalarMachine
 from spncompile.lowering.scaled import Number, Scaled
 from spncompile.lowering.scaled_ops import Combine
 
@@ -35,7 +36,7 @@ def at_values(system: Scaled, circuit: Circuit, columns: Sequence[Slot]) -> Bund
         costs[group.nodes] = accuracy.leaf_costs(group.family.log_peak(group.parameters), 0.0)
     bundles.mark_costly(accuracy.over_budget(circuit, costs) | setting.changeable)
 
-    tables.evaluate(system, bundles, stepped, others)
+    (scalar_tables if isinstance(setting.machine, ScalarMachine) else tables).evaluate(system, bundles, stepped, others)
     for formula in formulas:
         formula.evaluate(system, bundles)
     for group in joint:

@@ -12,8 +12,8 @@ class ScalarMachine(Machine):
     is_compact: bool  # whether size matters more than speed
 
 
-SMALL = ScalarMachine(0, 256, strip_height=1, bundle_height=1, has_double=False, is_compact=True)
-FAST = ScalarMachine(32, 256, strip_height=8, bundle_height=8, has_double=False, is_compact=False)
+SMALL = ScalarMachine(0, 0, strip_height=1, bundle_height=1, has_double=False, is_compact=True)
+FAST = ScalarMachine(32, 0, strip_height=8, bundle_height=8, has_double=False, is_compact=False)
 
 
 def optimised_for(optimize: str | None, precision: Type) -> ScalarMachine | None:

@@ -44,7 +44,7 @@ def evaluate(system: Scaled, bundles: Bundles, groups: list[LeafGroup], others: 
     ]
     uses = [bundles.uses(np.concatenate([group.nodes for group in coding.leaves])) for coding in every]
 
-    fused = list(_fused_codings(every, [owners for owners, _ in uses], machine.table_size))
+    fused = list(fused_codings(every, [owners for owners, _ in uses], machine.table_size))
     sizes = [math.prod(every[member].states for member in members) for members in fused]
     common_span = table_span(max([size for size in sizes if size <= machine.table_size], default=0))
     small_code = Type.U8 if len(fused) > MOST_WORD_CODES else Type.I32
@@ -55,7 +55,7 @@ def evaluate(system: Scaled, bundles: Bundles, groups: list[LeafGroup], others: 
             flow, group, bundles.columns, small_code if size <= machine.largest_table else Type.I32
         )
         bundles.guards += [Number((slot,), (), 0.0, 0.0, UNMARKED) for slot in possible]
-        owners, tables = _joint_tables(group, [uses[member] for member in members], bundles.maximising)
+        owners, tables = joint_tables(group, [uses[member] for member in members], bundles.maximising)
         entries = Entries(owners, np.full(len(owners), code), tables)
         if size > machine.largest_table:
             entries = _look_up_rows(system, bundles, entries)
@@ -63,7 +63,7 @@ def evaluate(system: Scaled, bundles: Bundles, groups: list[LeafGroup], others: 
         if len(entries.tables):
             by_span[span].append(entries._replace(tables=entries.tables[:, np.minimum(np.arange(span), size - 1)]))
     for parts in by_span.values():
-        _look_up(system, bundles, Entries(*map(np.concatenate, zip(*parts, strict=True))))
+        look_up(system, bundles, Entries(*map(np.concatenate, zip(*parts, strict=True))))
 
 
 def by_variable(groups: list[LeafGroup]) -> dict[int, list[LeafGroup]]:
@@ -76,7 +76,7 @@ def by_variable(groups: list[LeafGroup]) -> dict[int, list[LeafGroup]]:
     return found
 
 
-def _fused_codings(every: list[Coding], owners: list[Array], table_size: int) -> Iterator[list[int]]:
+def fused_codings(every: list[Coding], owners: list[Array], table_size: int) -> Iterator[list[int]]:
     """Groups of codings that share one code. Each greedily takes the variables that occur most with it."""
     is_small = [coding.encoder is not None and 2 * coding.states <= table_size for coding in every]
     yield from ([at] for at, small in enumerate(is_small) if not small)
@@ -99,7 +99,7 @@ def _fused_codings(every: list[Coding], owners: list[Array], table_size: int) ->
         yield group
 
 
-def _joint_tables(group: list[Coding], uses: list[tuple[Array, Array]], maximising: bool) -> tuple[Array, Floats]:
+def joint_tables(group: list[Coding], uses: list[tuple[Array, Array]], maximising: bool) -> tuple[Array, Floats]:
     """The bundles that have leaves in the group, and for each their total log density in every joint state."""
     owners = np.unique(np.concatenate([owners for owners, _ in uses]))
     joint = np.zeros((len(owners), 1))
@@ -131,13 +131,15 @@ def _ranges(tables: Floats) -> tuple[list[float], list[float], list[bool]]:
     return (low / math.log(2)).tolist(), (high / math.log(2)).tolist(), np.atleast_1d(is_zero.any(axis=1)).tolist()
 
 
-def _look_up(system: Scaled, bundles: Bundles, entries: Entries) -> None:
+def look_up(system: Scaled, bundles: Bundles, entries: Entries, skips_missing: bool = False) -> None:
     """Multiplies probabilities where their product is sure to stay in range, and otherwise adds logarithms."""
     order = np.argsort(entries.bundles, kind="stable")
     codes, tables = entries.codes[order].tolist(), entries.tables[order]
     lows, highs, has_zeros = _ranges(tables)
     span = tables.shape[1]
-    linear, logarithmic = (LookUp(span, system.flow.slot_types[codes[0]], is_log) for is_log in (False, True))
+    linear, logarithmic = (
+        LookUp(span, system.flow.slot_types[codes[0]], logs, skips_missing) for logs in (False, True)
+    )
 
     def emit(bundle: int, start: int, stop: int) -> None:
         low, high, part = sum(lows[start:stop]), sum(highs[start:stop]), slice(start, stop)
@@ -181,6 +183,7 @@ class LookUp(RealOp):
     span: int
     code_type: Type
     in_logs: bool
+    skips_missing: bool  # whether the tables leave out a last entry, of probability one
 
     def trace(self, t: Operands) -> None:
         outputs, codes = t.slots(1 + self.in_logs), t.slots(t.arity)
@@ -191,7 +194,8 @@ class LookUp(RealOp):
                 codes.load(term, self.code_type).to(Type.I32),
                 self.span <= t.setting.machine.largest_table,
             )
-            return t.k.load(t.constants.buffer, start, code, self.span if is_padded else None)
+            found = t.k.load(t.constants.buffer, start, code, self.span if is_padded else None)
+            return found.where(code < self.span, 1 - self.in_logs) if self.skips_missing else found
 
         if self.in_logs:
             outputs.store(*elementary.split_exp(t.fold("sum", t.real(-0.0), lambda s, i: s + entry(i)), t.real))
