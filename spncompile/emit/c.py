@@ -33,6 +33,10 @@ SCALAR_HELPERS = {  # as functions, so that an operand is evaluated once
     "abs": "a < 0 ? -a : a",
     "is_nan": "a != a",
 }
+BUILT_INS = {  # a condition, gcc's function, and plain C for a compiler that would otherwise miss the one instruction
+    "fma": ("defined(__GNUC__) && defined(__FP_FAST_FMAF)", "__builtin_fmaf(a, b, c)", "a * b + c"),
+    "abs": ("defined(__GNUC__)", "__builtin_fabsf(a)", SCALAR_HELPERS["abs"]),
+}
 LITERALS = "constant", "lane", "tile"
 NARROW_MULTIPLIER = "defined(__ARM_ARCH_6M__) || defined(__ARM_ARCH_8M_BASE__) || defined(__AVR__)"
 
@@ -59,6 +63,7 @@ class Dialect:
     static = "static"  # the qualifiers of a function, of a routine, and of a one-line helper
     inline = helper = "static inline"
     tile = "1"
+    has_built_ins = False
 
     def __init__(self, name: str, section: str = "") -> None:
         self.name, self.prefix = name, f"{name}_{section}"
@@ -87,6 +92,8 @@ class Dialect:
 
     def operation(self, value: Value, args: list[str]) -> str:
         op, source = value.op, value.args[0].type if value.args else value.type
+        if op in BUILT_INS and source is Type.F32 and self.has_built_ins:
+            return f"{self._built_in(op, len(args))}({', '.join(map(bare, args))})"
         if op in SCALAR_HELPERS or op == "bitcast":
             return f"{self._helper(op, source, value.type, len(args))}({', '.join(map(bare, args))})"
         if value.type in (Type.I32, Type.U32) and op in ("select", "shl", "shr", "add", "sub", "mul"):
@@ -137,6 +144,12 @@ class Dialect:
 
     def routine(self, routine: ir.Routine, text: str) -> str:
         return self.define(f"{routine.name}_{SHORT[routine.result.type]}", text)
+
+    def _built_in(self, op: str, arity: int) -> str:
+        condition, built_in, plain = BUILT_INS[op]
+        parameters = ", ".join(f"float {name}" for name in "abc"[:arity])
+        body = f"#if {condition}\n    return {built_in};\n#else\n    return {plain};\n#endif"
+        return self.define(f"{op}_f32", f"{self.helper} float @({parameters})\n{{\n{body}\n}}")
 
     def _helper(self, op: str, source: Type, result: Type, arity: int) -> str:
         takes, gives = scalar_type(source), scalar_type(result)

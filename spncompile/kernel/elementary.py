@@ -11,6 +11,7 @@ from spncompile.kernel.pair import Pair, narrow, widen
 from spncompile.kernel.tracer import R, routine
 
 LOG_4 = math.log(4)
+POWER_LIMIT = 0.2501
 
 # Chebyshev interpolants: 4**f on [-1/4, 1/4], and (log(1 + u) - u) / u**2 on [-1/4, 1/2].
 POWER_OF_4 = 1, 1.38629436, 0.960893989, 0.444030493, 0.154661894, 0.0428201668
@@ -86,7 +87,7 @@ def split_exp(x: Real, real: Type) -> tuple[Value, Value]:
 def _power_of_4(f: Value) -> Value:
     """For |f| <= 1/4. Where e is too large to have a fraction, f is noise, and is clipped."""
     taylor = [LOG_4**n / math.factorial(n) for n in range(14)]
-    return polynomial(f.maximum(-0.2501).minimum(0.2501), POWER_OF_4 if f.type is Type.F32 else taylor)
+    return polynomial(f.maximum(-POWER_LIMIT).minimum(POWER_LIMIT), POWER_OF_4 if f.type is Type.F32 else taylor)
 
 
 @routine
@@ -107,14 +108,16 @@ def log(x: R) -> R:
     shift = stored(fraction_bits + 2).where(is_tiny, stored(-4).where(is_huge, 0))
     normal = _scaled(x.where(x > 0, 1), shift)
     e = exponent(narrow(normal, stored) * (4 / 3))
-    u = _scaled(normal, -e) - 1
-    if x.type is Type.F32:
-        reduced = (u * u).fma(polynomial(u, LOG_REST), u)
-    else:
-        s = u / (u + 2)
-        reduced = s * polynomial(s * s, [2 / (2 * n + 1) for n in range(12)])
-    result = x.lift(widen(e - shift, x.type)).fma(math.log(2), reduced)
+    result = x.lift(widen(e - shift, x.type)).fma(math.log(2), log_near_one(_scaled(normal, -e) - 1))
     return result.where(x > 0, x.lift(-np.inf).where(x.equals(0), np.nan)).unless(x.equals(np.inf), x)
+
+
+def log_near_one(u: R) -> R:
+    """log(1 + u), from u = -1/4 to 1/2."""
+    if u.type is Type.F32:
+        return (u * u).fma(polynomial(u, LOG_REST), u)
+    s = u / (u + 2)
+    return s * polynomial(s * s, [2 / (2 * n + 1) for n in range(12)])
 
 
 def _scaled(x: R, n: Value) -> R:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spncompile.arrays import Array
-from spncompile.kernel import ir
+from spncompile.kernel import ir, shortcuts
 from spncompile.kernel.folding import Bounds, Folder
 from spncompile.kernel.ir import Buffer, Element, Local, Statement, Type, Value
 
@@ -189,8 +189,10 @@ class Specialiser:
             result = args[0]
         elif value.op == "call" and self._expands:
             result = self._value(value.detail.result, dict(zip(value.detail.parameters, args, strict=True)))
+        elif value.op == "call":
+            result = self.folder.apply(value.op, value.type, *args, detail=shortcuts.quickest(value.detail))
         else:
-            result = self.folder.apply(value.op, value.type, *args, detail=value.detail)
+            result = self.folder.apply(value.op, value.type, *args)
         done[value] = result
         return result
 

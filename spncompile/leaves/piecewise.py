@@ -152,3 +152,28 @@ class PiecewiseLinear(Formula):
             height = (left * ((high - start) + (high - end)) + right * ((start - low) + (end - low))) / (high - low)
             mass.set(mass.get() + (height / 2 * (end - start)).where(start < end, 0))
         return elementary.log(mass.get())
+
+
+class SingleLines(PiecewiseLinear):
+    """The same density for values that float32 holds exactly, which then need no wider arithmetic."""
+
+    @classmethod
+    def coefficients(cls, p: Floats, anchor: Floats) -> Floats:
+        """Each start is rounded up, which changes no comparison. Each foot is in two parts, so no distance cancels."""
+        starts, feet, *lines = np.hsplit(super().coefficients(p, anchor), 5)
+        with np.errstate(over="ignore", invalid="ignore"):
+            nearest, coarse = starts.astype(np.float32), feet.astype(np.float32)
+            starts = np.where(nearest < starts, np.nextafter(nearest, np.inf), nearest)
+        coarse = np.where(np.isfinite(coarse), coarse, feet)
+        return np.hstack([starts, coarse, feet - coarse, *lines])
+
+    @classmethod
+    def log_density(cls, k: Tracer, features: tuple[Real, ...], c: Constants) -> Real:
+        (x,), (starts, feet, toes, heights, directions, log_units) = features, c.split(6)
+        piece = starts.search(x)
+        run = x - feet[piece] - toes[piece]
+        return elementary.log(run.fma(directions[piece], heights[piece])) + log_units[piece]
+
+    @classmethod
+    def roundoff(cls, p: Floats, anchor: Floats) -> Floats:
+        return 6 + 3 * abs(np.hsplit(cls.coefficients(p, anchor), 6)[-1]).max(axis=1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +13,11 @@ from spncompile.arrays import Array, Floats, group_by
 from spncompile.circuit import LeafGroup
 from spncompile.kernel import Index, Real, Type, elementary, narrow, widen
 from spncompile.leaves.base import Formula
+from spncompile.leaves.piecewise import PiecewiseLinear, SingleLines
 from spncompile.lowering import accuracy
 from spncompile.lowering.bundles import TERMS_PER_TASK, Bundles, runs
 from spncompile.lowering.dataflow import Op, Operands, RealOp, RowOp, Setting, Slot
+from spncompile.lowering.scalar import ScalarMachine
 from spncompile.lowering.scaled import Number, Scaled
 
 
@@ -23,6 +26,8 @@ class Formulas:
 
     def __init__(self, groups: Sequence[LeafGroup], row: Type) -> None:
         self.family: type[Formula] = groups[0].family
+        if self.family is PiecewiseLinear and row is Type.F32:
+            self.family = SingleLines
         self.nodes = np.concatenate([group.nodes for group in groups])
         self.variables = np.concatenate([group.variables[:, 0] for group in groups])
         self.p = np.concatenate([group.parameters for group in groups])
@@ -49,10 +54,12 @@ class Formulas:
         order = np.lexsort((self.variables[leaves], owners))
         owners, leaves = owners[order], leaves[order]
         is_wide = np.array(bundles.is_costly)[owners]
-        if not is_wide.all():
+        if not is_wide.all() and self.family is SingleLines:  # leaves of any size share one kernel
+            self._evaluate_apart(system, bundles, owners[~is_wide], leaves[~is_wide], system.real)
+        elif not is_wide.all():
             self._evaluate_narrow(system, bundles, owners[~is_wide], leaves[~is_wide])
         if is_wide.any():
-            self._evaluate_wide(system, bundles, owners[is_wide], leaves[is_wide])
+            self._evaluate_apart(system, bundles, owners[is_wide], leaves[is_wide])
 
     def _evaluate_narrow(self, system: Scaled, bundles: Bundles, owners: Array, leaves: Array) -> None:
         variables, first, position = np.unique(self.variables[leaves], return_index=True, return_inverse=True)
@@ -74,13 +81,16 @@ class Formulas:
                 for at, (bundle, _) in enumerate(batch):
                     bundles.include(bundle, Number.from_exp(outputs[2 * at :]))
 
-    def _evaluate_wide(self, system: Scaled, bundles: Bundles, owners: Array, leaves: Array) -> None:
+    def _evaluate_apart(
+        self, system: Scaled, bundles: Bundles, owners: Array, leaves: Array, type: Type | None = None
+    ) -> None:
+        """With no feature shared, and by default in wide arithmetic."""
         own = np.column_stack([self.anchors, self.family.coefficients(self.p, self.anchors)])
         constants = self._with_peaks(own, bundles)[leaves]
-        wide = accuracy.wide_type(system.flow.setting, constants)
+        wide = type or accuracy.wide_type(system.flow.setting, constants)
         op, width = WideDensity(self.family, wide, bundles.maximising), [constants.shape[1]]
         inputs: list[Slot] = np.asarray(bundles.columns)[self.variables[leaves]].tolist()
-        for bundle, start, stop in runs(owners, 16 * TERMS_PER_TASK):
+        for bundle, start, stop in runs(owners, TERMS_PER_TASK * (1 if type else 16)):
             part = constants[start:stop].ravel()
             slots = system.flow.add(op, [system.real] * 2, inputs[start:stop], part, stop - start, width)
             bundles.include(bundle, Number.from_exp(slots))
@@ -120,11 +130,16 @@ class Density(RealOp):
         sums = [t.k.variable("sum", widen(t.real(0), t.real), varying=True) for _ in range(self.height)]
         for term in t.terms():
             features = tuple(inputs.load(term * count + at) for at in range(count))
-            is_missing = features[0].is_nan()
-            for position, total in enumerate(sums):
-                c = t.constants.run(term * (self.width * self.height) + self.width * position, self.width)
-                density = self.family.log_density(t.k, features, c)
-                total.set(total.get() + density.unless(is_missing, c[self.width - 1] if self.maximising else 0))
+            is_missing, first = features[0].is_nan(), term * (self.width * self.height)
+            skips = (
+                isinstance(t.setting.machine, ScalarMachine) and not self.maximising
+            )  # one branch for all the bundles
+            with t.k.when((~is_missing).any()) if skips else nullcontext():
+                for position, total in enumerate(sums):
+                    c = t.constants.run(first + self.width * position, self.width)
+                    density = self.family.log_density(t.k, features, c)
+                    if_missing = c[self.width - 1] if self.maximising else 0
+                    total.set(total.get() + (density if skips else density.unless(is_missing, if_missing)))
         for position, total in enumerate(sums):
             outputs.store(*elementary.split_exp(total.get(), t.real), at=2 * position)
 

@@ -146,6 +146,7 @@ class Unit:
     def _add_section(self, row: Type, is_batch: bool, is_optional_double: bool, programs: list[Program]) -> None:
         prefix = "double_" * is_optional_double + "vector_" * is_batch
         dialect = (VectorDialect if is_batch else Dialect)(self.name, prefix)
+        dialect.has_built_ins = self.is_firmware
         section = Section(row, is_batch, is_optional_double, dialect)
         self.sections.append(section)
         for program in programs:
