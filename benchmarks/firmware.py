@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import partial
 from pathlib import Path
 
 import click
@@ -23,15 +24,11 @@ CASES = [("cortex-m4", "float32"), ("cortex-m0", "fixed")]
 
 def circuits(names: tuple[str, ...]) -> dict[str, spn.Circuit]:
     """The corpus, or else generated models; without those that the baseline cannot take."""
-    loaders = dict(GENERATED)
-    if root := os.environ.get("SPNCOMPILE_CORPUS"):
-        described = {
-            path.parent: json.loads(path.read_text()) for path in sorted(Path(root).glob("models/*/about.json"))
-        }
-        loaders = {
-            folder.name: lambda path=folder / about["file"], names=about.get("features"): spn.load(path, features=names)
-            for folder, about in described.items()
-        }
+    root = os.environ.get("SPNCOMPILE_CORPUS")
+    loaders = {} if root else GENERATED
+    for path in sorted(Path(root).glob("models/*/about.json")) if root else ():
+        about = json.loads(path.read_text())
+        loaders[path.parent.name] = partial(spn.load, path.parent / about["file"], features=about.get("features"))
     loaded = {name: load() for name, load in loaders.items() if not names or name in names}
     return {name: c for name, c in loaded.items() if "MultivariateGaussian" not in c.leaf_counts}
 

@@ -46,6 +46,9 @@ class Source:
             raise UnsupportedError(f"there is no precision {precision!r}; choose from {', '.join(PRECISIONS)}")
         return cls(as_circuit(circuit), Options(Type(precision), passes, changeable))
 
+    def program(self, query: str, row: Type, machine: Machine, label: int | None = None) -> Program:
+        return Program(self, query, row, machine, label)
+
     def rewritten(self, form: Form) -> Circuit:
         if not self.options.passes or self.options.changeable:
             return self.circuit

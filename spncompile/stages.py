@@ -4,12 +4,19 @@ from spncompile.circuit import Circuit
 from spncompile.emit.c import Dialect, define
 from spncompile.errors import UnsupportedError
 from spncompile.lowering.queries import QUERIES, Form
-from spncompile.program import Program, Source
+from spncompile.targets import source_for
 from spncompile.targets.processor import host
 
 
-def listing(circuit: Circuit, stage: str, query: str, precision: str = "float32", label: int | None = None) -> str:
-    source = Source.of(circuit, precision, passes=True, changeable=False)
+def listing(
+    circuit: Circuit,
+    stage: str,
+    query: str,
+    label: int | None = None,
+    precision: str | None = None,
+    max_error: float | None = None,
+) -> str:
+    source = source_for(circuit, "cpu", precision, max_error, passes=True, changeable=False)
     if stage in ("circuit", "optimised"):
         return (
             circuit
@@ -19,7 +26,7 @@ def listing(circuit: Circuit, stage: str, query: str, precision: str = "float32"
     if query == "entropy":
         raise UnsupportedError("entropy is worked out at compile time, so it has no kernel")
     row = source.options.precision
-    program = Program(source, query, row, host().machine(row), label)
+    program = source.program(query, row, host().machine(row), label)
     if stage == "dataflow":
         return program.dataflow().listing()
     if stage == "schedule":

@@ -75,7 +75,6 @@ def model_command(name: str) -> Callable[[Command], click.Command]:
     return decorate
 
 
-precision_option = click.option("--precision", type=click.Choice(["float32", "float64"]), default="float32")
 label_option = click.option("--label", metavar="COLUMN", help="The class column, for predict_proba.")
 header_option = click.option("--header/--no-header", default=None, help="Whether DATA has one.  [default: detect]")
 queries_option = click.option(

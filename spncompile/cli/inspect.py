@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import spncompile as spn
-from spncompile.cli.common import (
-    column,
-    label_option,
-    model_command,
-    precision_option,
-)
+from spncompile.cli.common import column, label_option, model_command
+from spncompile.cli.targets import precision_options
 
 if TYPE_CHECKING:
     from spncompile.circuit import Circuit
@@ -26,10 +22,10 @@ STAGES = "circuit", "optimised", "dataflow", "schedule", "kernel", "llvm"
 @click.option("--plot", metavar="FILE", type=click.Path(path_type=Path), help="Draw it: .svg, .png, .pdf or .dot.")
 @click.option("--stage", type=click.Choice(STAGES), help="Print this stage of the compiler instead.")
 @click.option("--query", default="log_likelihood", help="For --stage.")
-@precision_option
+@precision_options
 @label_option
 def inspect_command(
-    circuit: Circuit, plot: Path | None, stage: str | None, query: str, precision: str, label: str | None
+    circuit: Circuit, plot: Path | None, stage: str | None, query: str, label: str | None, **precision: Any
 ) -> None:
     """Describe MODEL: its size, its properties, and what the compiler removes."""
     if plot:
@@ -39,6 +35,6 @@ def inspect_command(
     if stage:
         from spncompile.stages import listing
 
-        click.echo(listing(circuit, stage, query, precision, column(circuit, label)))
+        click.echo(listing(circuit, stage, query, column(circuit, label), **precision))
     else:
         click.echo(spn.inspect(circuit))

@@ -12,14 +12,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import spncompile as spn
-from spncompile.cli.common import (
-    column,
-    header_option,
-    label_option,
-    listed,
-    model_command,
-    precision_option,
-)
+from spncompile.cli.common import column, header_option, label_option, listed, model_command
+from spncompile.cli.targets import precision_options
 from spncompile.errors import InputError
 from spncompile.targets import ENGINES
 
@@ -34,7 +28,7 @@ if TYPE_CHECKING:
 @click.option("--query", default="log_likelihood")
 @click.option("--target", type=click.Choice(list(ENGINES)), default="cpu")
 @click.option("-o", "--output", metavar="FILE", type=click.Path(path_type=Path), help="Instead of standard output.")
-@precision_option
+@precision_options
 @header_option
 @click.option("--names", is_flag=True, help="Print a header line above the results.")
 @label_option
@@ -49,7 +43,8 @@ def run_command(
     query: str,
     target: str,
     output: Path | None,
-    precision: str,
+    precision: str | None,
+    max_error: float | None,
     header: bool | None,
     names: bool,
     threads: int | None,
@@ -64,7 +59,7 @@ def run_command(
 
     support.require(circuit, query)
     arguments = _query_arguments(circuit, query, data, extras)
-    model = spn.compile(circuit, target, precision, threads)
+    model = spn.compile(circuit, target, precision, threads, max_error=max_error)
     with nullcontext(sys.stdout.buffer) if output is None else replacing(output) as stream:
         for at, answer in enumerate(_answers(model, query, data, header, arguments)):
             if names and not at:

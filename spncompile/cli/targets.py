@@ -27,9 +27,12 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
     return decorate
 
 
-build_options = together(
+precision_options = together(
     click.option("--precision", type=click.Choice(["float32", "float64", "fixed"]), help="[default: the target's]"),
     click.option("--max-error", metavar="NATS", type=float, help="The bound to prove in fixed point.  [default: 0.01]"),
+)
+build_options = together(
+    precision_options,
     click.option("--optimize", type=click.Choice(["size", "speed"]), help="C for firmware: tables, or inline code."),
     click.option("--board", help="cortex-m0, cortex-m4, rv32imac, atmega328p or atmega2560."),
 )

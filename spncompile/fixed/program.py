@@ -15,6 +15,7 @@ from spncompile.fixed.format import MOST_BITS, MOST_FRACTION_BITS, Format
 from spncompile.fixed.grid import Grid
 from spncompile.fixed.ops import I32, FixedSetting
 from spncompile.fixed.system import Fixed
+from spncompile.kernel import Type
 from spncompile.leaves.base import Formula
 from spncompile.lowering.columns import write_columns
 from spncompile.lowering.dataflow import Dataflow, Machine
@@ -59,6 +60,9 @@ class FixedSource(Source):
         if isinstance(max_error, bool) or not isinstance(max_error, Real) or not 0 < float(max_error) < math.inf:
             raise InputError(f"max_error must be a positive number of nats, not {max_error!r}")
         return cls(as_circuit(circuit), FixedOptions(I32, passes, max_error=float(max_error)))
+
+    def program(self, query: str, row: Type, machine: Machine, label: int | None = None) -> FixedProgram:
+        return FixedProgram(self, query, machine, label)
 
 
 class FixedProgram(Program):

@@ -132,10 +132,7 @@ class Unit:
         return files | ({f"{self.name}.parameters": self.parameter_bytes()} if source.options.changeable else {})
 
     def _program(self, query: str, row: Type, machine: Machine) -> Program:
-        label = self.label if query == "predict_proba" else None
-        if isinstance(self.source, FixedSource):
-            return FixedProgram(self.source, query, machine, label)
-        return Program(self.source, query, row, machine, label)
+        return self.source.program(query, row, machine, self.label if query == "predict_proba" else None)
 
     def _for_one_row(self, program: Program) -> Program:
         """The same program, unless it uses double arithmetic that float32 pairs could replace."""
