@@ -75,17 +75,18 @@ def rows() -> Iterator[Sequence]:
         torch.compiler.reset()
 
 
-warnings.simplefilter("ignore")
-for option, value in (-4, 0), (-1, -1):  # glibc keeps freed memory, which spares cirkit a page fault per temporary page
-    ctypes.CDLL(None).mallopt(option, value)
-torch.set_num_threads(1)
-torch.set_grad_enabled(False)
-torch.manual_seed(0)
-columns = {
-    "Model": "{}",
-    "Rows/s": "{:,.0f}",
-    "Of peak": "{:.0%}",
-    "cirkit": "{:,.0f}",
-    "With torch.compile": "{:,.0f}",
-}
-table("Beside cirkit", columns | {"Over the quicker": "{:.1f}x"}, rows())
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for option, value in (-4, 0), (-1, -1):  # glibc keeps freed memory, which spares cirkit many page faults
+        ctypes.CDLL(None).mallopt(option, value)
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    torch.manual_seed(0)
+    columns = {
+        "Model": "{}",
+        "Rows/s": "{:,.0f}",
+        "Of peak": "{:.0%}",
+        "cirkit": "{:,.0f}",
+        "With torch.compile": "{:,.0f}",
+    }
+    table("Beside cirkit", columns | {"Over the quicker": "{:.1f}x"}, rows())

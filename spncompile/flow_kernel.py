@@ -111,15 +111,8 @@ class FlowKernel:
         Soft seeds may be negative, and the flows are then the gradient of the seeded log-likelihood with respect to
         the log weights. Hard seeds must be positive for one output of a row at most.
         """
-        rows, outputs = as_rows(self._feed.circuit, x)[0], len(self._feed.circuit.outputs)
-        if seeds is None and outputs > 1:
-            raise InputError(f"the circuit has {outputs} outputs, so each row needs a seed for each")
-        seeds = np.ones(len(rows)) if seeds is None else np.asarray(seeds, float)
-        if seeds.shape not in ((len(rows), outputs), (len(rows) * outputs,) * (outputs == 1)):
-            raise InputError(f"the seeds must have the shape {len(rows), outputs}, not {seeds.shape}")
-        seeds = seeds.reshape(len(rows), outputs)
-        if not np.isfinite(seeds).all() or (self.hard and ((seeds < 0).any() or ((seeds > 0).sum(axis=1) > 1).any())):
-            raise InputError("seeds must be finite; if hard, not negative, and positive for one output at most")
+        rows = as_rows(self._feed.circuit, x)[0]
+        seeds = self.seeds(seeds, len(rows))
         logs, raw = self._run(rows, np.ascontiguousarray(seeds, self.precision))
         count, weights = self._feed.statistic_count, self._feed.weights
         totals, edges = raw[:count], slice(len(RESERVED), len(RESERVED) + weights)
@@ -128,6 +121,21 @@ class FlowKernel:
         totals[RESERVED] = 0
         with np.errstate(invalid="ignore"):
             return Statistics(len(rows), float((np.where(seeds == 0, 0, logs) * seeds).sum()), totals)
+
+    def seeds(self, given: Any, rows: int) -> Floats:
+        """Checked, as (rows, outputs)."""
+        outputs = len(self._feed.circuit.outputs)
+        if given is None and outputs > 1:
+            raise InputError(f"the circuit has {outputs} outputs, so each row needs a weight for each")
+        seeds = np.ones(rows) if given is None else np.asarray(given, float)
+        if seeds.shape != (rows, outputs) and (outputs, seeds.shape) != (1, (rows,)):
+            raise InputError(f"the rows' weights must have the shape {rows, outputs}, not {seeds.shape}")
+        seeds = seeds.reshape(rows, outputs)
+        if not np.isfinite(seeds).all() or (self.hard and ((seeds < 0).any() or ((seeds > 0).sum(axis=1) > 1).any())):
+            raise InputError(
+                "the rows' weights must be finite; if hard, not negative, and positive for one output only"
+            )
+        return seeds
 
     def flows(self, statistics: Statistics) -> Floats:
         """The flow through each weight. The weights are the first of the parameters."""

@@ -11,23 +11,44 @@ from spncompile.circuit import PRODUCT, SUM, Builder, Circuit
 from spncompile.circuit.builder import Stored
 
 DENSE_SUMS = 4  # this many sums over the same children are worth keeping as a block
+LEAST_DENSITY = 0.1  # an edge of a lone sum costs about ten of a block's
 SMALLEST_WEIGHT = 1e-150  # two of these can still be multiplied
 
 
 def remove_zero_edges(circuit: Circuit) -> Circuit:
-    """A dense block keeps its zeros, unless most of its weights are."""
+    """A block loses the sums and children that only zeros lead to. It keeps other zeros, unless it is sparse."""
     if all(weights.all() for _, weights in circuit.sum_groups()):
         return circuit
+    is_needed = reached_by_weight(circuit)
     rewrite = Rewrite(circuit)
     for kind, nodes, children in circuit.blocks:
-        weights = circuit.weights_of(nodes) if kind == SUM else None
-        if weights is None or weights.all() or (len(nodes) >= DENSE_SUMS and (weights > 0).mean() > 0.25):
-            rewrite.copy(kind, nodes, children)
+        if not (live := [node for node in nodes if is_needed[node]]):
             continue
-        for node, row in zip(nodes, weights, strict=True):
-            kept = [children[position] for position in np.flatnonzero(row)]
-            rewrite.new[node] = rewrite.builder.sum(rewrite.renamed(kept), row[row > 0].tolist())
+        weights = circuit.weights_of(live) if kind == SUM else None
+        if weights is None or weights.all():
+            rewrite.copy(kind, live, children)
+            continue
+        is_used = weights.any(axis=0)
+        is_dense = len(live) >= DENSE_SUMS and (weights[:, is_used] > 0).mean() > LEAST_DENSITY
+        if is_dense and is_used.all():
+            rewrite.copy(kind, live, children)
+            continue
+        for rows in [slice(None)] if is_dense else [slice(at, at + 1) for at in range(len(live))]:
+            is_kept = weights[rows].any(axis=0)
+            kept = rewrite.renamed(np.compress(is_kept, children).tolist())
+            for node, copy in zip(live[rows], rewrite.builder.sums(kept, weights[rows][:, is_kept]), strict=True):
+                rewrite.new[node] = copy
     return rewrite.finish().trimmed()[0]
+
+
+def reached_by_weight(circuit: Circuit) -> Array:
+    """Whether a path without zero weights leads to each node."""
+    is_needed = np.zeros(circuit.nodes, bool)
+    is_needed[circuit.outputs] = True
+    for kind, nodes, children in reversed(circuit.blocks):
+        if live := [node for node in nodes if is_needed[node]]:
+            is_needed[np.compress(circuit.weights_of(live).any(axis=0), children) if kind == SUM else children] = True
+    return is_needed
 
 
 def merge_equal_nodes(circuit: Circuit) -> Circuit:

@@ -10,6 +10,7 @@ from spncompile.cli.compile import compile_command
 from spncompile.cli.convert import convert_command
 from spncompile.cli.inspect import inspect_command
 from spncompile.cli.learn import learn_command
+from spncompile.cli.prune import prune_command
 from spncompile.cli.run import run_command
 from spncompile.cli.verify import verify_command
 
@@ -18,6 +19,7 @@ COMMANDS = [
     convert_command,
     inspect_command,
     learn_command,
+    prune_command,
     run_command,
     verify_command,
 ]

@@ -21,6 +21,8 @@ class Method(NamedTuple):
 METHODS = {
     "learnspn": Method("learnspn", ("label", "test", "threshold", "min_rows", "smoothing", "leaves", "max_edges")),
     "online": Method("online", ("structure", "components")),
+    "hclt": Method("hclt", ("label", "states", "epochs")),
+    "ratspn": Method("ratspn", ("label", "units", "depth", "repetitions", "epochs")),
 }
 
 
@@ -46,6 +48,11 @@ METHODS = {
 @click.option("--max-edges", type=click.IntRange(0), help="learnspn: a bound on the circuit's size.")
 @click.option("--structure", type=click.Choice(["gmm", "random"]), help="online: one mixture, or a random tree.")
 @click.option("--components", type=click.IntRange(1), help="online: the children of each sum.")
+@click.option("--states", type=click.IntRange(1), help="hclt: hidden states per variable.")
+@click.option("--units", type=click.IntRange(1), help="ratspn: nodes per region.")
+@click.option("--depth", type=click.IntRange(1), help="ratspn: how often the variables are halved.")
+@click.option("--repetitions", type=click.IntRange(1), help="ratspn: how many random trees of regions.")
+@click.option("--epochs", type=click.IntRange(0), help="hclt and ratspn: the most passes over the rows.")
 def learn_command(
     data: str, output: Path, method: str, seed: int, header: bool | None, types: tuple[str, ...], **options: Any
 ) -> None:

@@ -167,7 +167,7 @@ def cumulative(masses: Floats) -> Floats:
     return np.column_stack([np.zeros(len(masses)), totals[:, :-1] / totals[:, -1:]])
 
 
-def shares(counts: Floats, pseudocount: float, allowed: Array | None = None) -> Floats:
+def shares(counts: Array, pseudocount: float, allowed: Array | None = None) -> Floats:
     """Probabilities from the counts of each row, with the pseudocount spread over the outcomes that are allowed."""
     if allowed is None:
         smoothed = counts + pseudocount / counts.shape[1]

@@ -54,7 +54,10 @@ def working_type(circuit: Circuit, requested: Type, changeable: bool) -> Type:
     errors, signatures = np.zeros(circuit.nodes), np.zeros(circuit.nodes, np.int64)
     for nodes, weights in circuit.sum_groups():
         coarse = np.sort(np.zeros(weights.shape, np.int64) if changeable else weights.view(np.int64) >> 40, axis=1)
-        repeats = np.count_nonzero(coarse[:, 1:] == coarse[:, :-1], axis=1)
+        is_repeat = coarse[:, 1:] == coarse[:, :-1]
+        if not changeable:  # a zero adds no error
+            is_repeat &= coarse[:, 1:] != 0
+        repeats = np.count_nonzero(is_repeat, axis=1)
         errors[nodes] = ROUNDINGS_PER_SUM + np.sqrt(weights.shape[1]) / 3 + repeats / 6
         signatures[nodes] = (coarse * coarse).sum(axis=1) + 1
     binned = [FIRST_LEAF + at for at, family in enumerate(circuit.families) if issubclass(family, Binned)]

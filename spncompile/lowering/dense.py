@@ -17,6 +17,7 @@ from spncompile.arrays import Array, Floats, log
 from spncompile.lowering.dataflow import POSITION, Slot
 from spncompile.lowering.scaled import MARKED, UNMARKED, Number, Scaled, split_weights
 from spncompile.lowering.scaled_ops import Align, Combine, Dense, Recheck
+from spncompile.lowering.strips import Strip, sparse_strips
 
 MOST_INPUT = 8  # bits; larger inputs would use up the range that the weights need
 WORTHWHILE_GAIN = 8  # bits of range that aligning must win back, to be done before it has to be
@@ -41,6 +42,7 @@ class DenseBlocks:
         self.system, self.flow, self.real = system, system.flow, system.real
         self._least_input = -0.25 * system.range
         self._strips: dict[Hashable, list[Array]] = {}
+        self._sparse: dict[Hashable, list[Strip]] = {}
 
     def sums(self, terms: Sequence[Number], weights: Floats, tie: Hashable, for_flows: bool) -> Block | None:
         """Blocks with an equal `tie` have equal weights.
@@ -57,7 +59,7 @@ class DenseBlocks:
             low = min(term.low for term in terms) + (bounds.least_positive if zeros == UNMARKED else bounds.least_peak)
             if low - high >= -span and low >= min(self._least_input, bounds.least - WORTHWHILE_GAIN):
                 inputs: Sequence[Slot] = [self.system.multiplied(term.mantissas) for term in terms]
-                outputs = self.matrix_product(weights, inputs, self.system.combine, tie)
+                outputs = self._weighted(weights, inputs, tie)
                 return Block(
                     [Number((slot,), terms[0].exponents, low, high, zeros) for slot in outputs], inputs, outputs
                 )
@@ -66,7 +68,7 @@ class DenseBlocks:
         if for_flows and not is_proved:
             return None
         exponent, inputs = self._aligned(terms)
-        outputs = self.matrix_product(weights, inputs, self.system.combine, tie)
+        outputs = self._weighted(weights, inputs, tie)
         if is_proved:
             return Block([Number((slot,), (exponent,), low, high, MARKED) for slot in outputs], inputs, outputs)
         return Block(self._rechecked(terms, weights, tie, exponent, outputs), inputs, outputs)
@@ -88,6 +90,22 @@ class DenseBlocks:
         for part in self._strips[tie]:
             outputs += self.flow.add(op, [self.real] * per_task, inputs, part, columns, [per_task])
         return outputs[:rows]
+
+    def _weighted(self, weights: Floats, inputs: Sequence[Slot], tie: Hashable) -> Sequence[Slot]:
+        """The sums of a block. Where it pays, a strip of them reads only the inputs that it needs."""
+        setting, combine = self.flow.setting, self.system.combine
+        if tie not in self._sparse:
+            is_open = not setting.changeable and combine is Combine.ADD
+            self._sparse[tie] = sparse_strips(weights, setting.machine.strip_height) if is_open else []
+        if not self._sparse[tie]:
+            return self.matrix_product(weights, inputs, combine, tie)
+        op, outputs = Dense(combine, height := setting.machine.strip_height), [0] * len(weights)
+        for rows, columns, constants in self._sparse[tie]:
+            slots = [inputs[at] if at < len(inputs) else self.system.added(tuple(inputs)) for at in columns]
+            strip = self.flow.add(op, [self.real] * height, slots, constants, len(slots), [height])
+            for row, slot in zip(rows, strip, strict=False):
+                outputs[row] = slot
+        return outputs
 
     def _aligned(self, terms: Sequence[Number]) -> tuple[Slot, Sequence[Slot]]:
         is_level = all(term.exponents == terms[0].exponents for term in terms)

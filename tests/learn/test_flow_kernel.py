@@ -85,7 +85,7 @@ def test_seeded_flows_are_the_gradient_of_the_seeded_likelihood(seed):
 def test_bad_seeds_and_parameters_are_refused():
     kernel = FlowKernel(0.5 * spn.Bernoulli(0.2, 0) + 0.5 * spn.Bernoulli(0.7, 0), hard=True)
     for seeds in [1.0], [1, np.nan], [1, -1]:
-        with pytest.raises(spn.InputError, match="seeds"):
+        with pytest.raises(spn.InputError, match="weights"):
             kernel.statistics([[0], [1]], seeds)
     with pytest.raises(spn.InputError, match="4 parameters"):
         kernel.set_parameters(np.ones(3))

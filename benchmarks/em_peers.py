@@ -1,0 +1,63 @@
+"""An epoch of EM on one HCLT structure, here and in cirkit and SPFlow 1.x. Runs in .venv-tensor."""
+
+import ctypes
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from cirkit.templates.region_graph.algorithms.utils import tree2rg
+from spflow.learn import expectation_maximization
+from spflow.meta import Scope
+from spflow.modules.leaves import Categorical
+from spflow.modules.products import ElementwiseProduct
+from spflow.modules.sums import Sum
+
+import spncompile as spn
+from benchmarks.cirkit_peer import build, freeze
+from benchmarks.measure import once, seconds, table
+from spncompile.batches import available_cores
+from spncompile.flow_kernel import FlowKernel
+from spncompile.learn.hidden_tree import chow_liu_tree, mutual_information
+
+SLICES = 64, 256, 1024  # rows that a peer takes at a time; it is credited with its best
+
+
+def cirkit_step(model: torch.nn.Module, x: np.ndarray) -> Callable[[], object]:
+    """cirkit has no EM. Its flows are the gradients of its parameters, and it is spared the update."""
+    rows = torch.from_numpy(x.astype(np.int64))
+    return lambda: model(rows).sum().backward()
+
+
+def spflow_tree(parents: np.ndarray, states: int) -> torch.nn.Module:
+    def subtree(variable: int, sums: int) -> torch.nn.Module:
+        leaf = Categorical(Scope([variable]), states, K=256)
+        below = [subtree(int(child), states) for child in np.flatnonzero(parents == variable)]
+        return Sum(ElementwiseProduct([leaf, *below]), out_channels=sums) if below else leaf
+
+    return subtree(int(parents.argmin()), 1)
+
+
+def compare(x: np.ndarray, states: int) -> None:
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(available_cores())
+    parents = chow_liu_tree(mutual_information(x[:5000]))
+    theirs = build(tree2rg(parents), "cp-t", states)
+    kernel = FlowKernel(spn.convert(theirs), precision="float32")
+    expected = theirs(torch.from_numpy(x[:64].astype(np.int64))).detach().flatten()
+    np.testing.assert_allclose(kernel.log_likelihood(x[:64])[:, 0], expected, rtol=2e-5)
+    (ours,) = seconds(lambda: kernel.set_parameters(kernel.refit(kernel.statistics(x), 1.0)))
+
+    for option, value in (-4, 0), (-1, -1):  # glibc keeps freed memory, which spares the peers many page faults
+        ctypes.CDLL(None).mallopt(option, value)
+    freeze(theirs)
+    for buffer in theirs.buffers():
+        buffer.requires_grad_(buffer.is_floating_point())
+    cirkit = min(seconds(cirkit_step(theirs, x[:rows]))[0] / rows for rows in SLICES) * len(x)
+    model, rows = spflow_tree(parents, states), torch.from_numpy(x[: SLICES[1]].astype(np.float32))
+    spflow = (
+        min(once(lambda: expectation_maximization(model, rows, max_steps=1)) for _ in range(2)) / len(rows) * len(x)
+    )
+    results = [("spncompile", ours, None), ("cirkit", cirkit, cirkit / ours), ("SPFlow 1.x", spflow, spflow / ours)]
+    columns = {"Library": "{}", "Seconds per epoch": "{:,.1f}", "Over spncompile": "{:.0f}x"}
+    table(f"EM on {len(x):,} rows, {states} states, {available_cores()} cores", columns, results, mean=False)

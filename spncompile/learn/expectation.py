@@ -1,0 +1,149 @@
+"""Expectation-maximisation: soft or hard, on all the rows at once, in mini-batches, or on a stream."""
+
+from __future__ import annotations
+
+import warnings
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from spncompile.arrays import Array, Floats
+from spncompile.circuit import Circuit
+from spncompile.errors import DataWarning, InputError
+from spncompile.flow_kernel import FlowKernel, Statistics
+from spncompile.learn.marginals import _resolution
+from spncompile.learn.stopping import Epochs, Split, Trained, generator
+from spncompile.rows import as_rows, whole_number
+
+PSEUDOCOUNT = 1.0
+ONLINE_BATCH, ONLINE_DECAY = 32, 0.7
+FIRST_INERTIA, LAST_INERTIA = 0.0, 0.95
+LEAST_RELATIVE_STDEV = 1e-3
+
+
+def em(
+    circuit: Any,
+    x: Any,
+    *,
+    weights: Any = None,
+    hard: bool = False,
+    batch: int | None = None,
+    online: bool = False,
+    epochs: int = 100,
+    patience: int = 5,
+    held_out: float = 0.1,
+    pseudocount: float = PSEUDOCOUNT,
+    least_stdev: Any = None,
+    seed: int = 0,
+    precision: str | None = None,
+    threads: int | None = None,
+) -> Circuit:
+    """The circuit with its weights and leaves refitted to the rows: those of the epoch that was best on held-out rows.
+
+    With a `batch`, each one moves the parameters part of the way, and less in each epoch. If `online`, the statistics
+    are a running average instead. `weights` are per row or, for a circuit with several outputs, per row and output.
+    """
+    kernel, rng = FlowKernel(circuit, hard, precision, threads), generator(seed)
+    rows = as_rows(kernel.circuit, x)[0]
+    split = Split.of(len(rows), held_out, rng)
+    if weights is not None and not (np.asarray(weights, float) >= 0).all():
+        raise InputError("no row's weight may be negative")
+    seeds = kernel.seeds(weights, len(rows))
+    if (impossible := np.count_nonzero(seeded_logs(kernel, rows, seeds) == -np.inf)) == len(rows):
+        raise InputError("the circuit gives every row probability zero, so there is nothing to learn from")
+    if impossible:
+        warnings.warn(f"the circuit gives {impossible:,} rows probability zero, so they teach nothing", DataWarning, 2)
+    options = {"batch": batch, "online": online, "epochs": epochs, "patience": patience, "pseudocount": pseudocount}
+    return train(kernel, rows, split, rng, seeds, least_stdev=least_stdev, **options).circuit  # type: ignore[arg-type]
+
+
+def train(
+    kernel: FlowKernel,
+    x: Array,
+    split: Split,
+    rng: np.random.Generator,
+    seeds: Floats | None = None,
+    *,
+    batch: int | None,
+    epochs: int,
+    online: bool = False,
+    patience: int = 5,
+    pseudocount: float = PSEUDOCOUNT,
+    least_stdev: Any = None,
+    title: str = "EM",
+) -> Trained:
+    every_seed = kernel.seeds(seeds, len(x))
+    batch = ONLINE_BATCH if online and batch is None else batch if batch is None else whole_number("batch", batch, 1)
+    stdevs, judging = _least_stdevs(kernel, x, least_stdev), x[split.judging]
+    stream = OnlineEM(kernel, pseudocount=pseudocount, least_stdev=stdevs)
+    counter = Epochs(kernel, lambda: seeded_logs(kernel, judging, every_seed[split.judging]), epochs, patience, title)
+    for epoch in counter:
+        batches = split.batches(batch, rng)
+        inertia = np.interp(epoch, [0, max(epochs - 1, 1)], [FIRST_INERTIA, LAST_INERTIA]) * (1 - 1 / len(batches))
+        for rows in batches:
+            if online:
+                stream.update(x[rows], every_seed[rows])
+                continue
+            statistics = kernel.statistics(x[rows], every_seed[rows])
+            kernel.set_parameters(kernel.refit(statistics, pseudocount / len(batches), stdevs, 1 - inertia))
+    return Trained(kernel.circuit, counter.best)
+
+
+class OnlineEM:
+    """Stepwise EM on a stream. After t updates, a batch enters the average of the statistics with (t + 2)**-decay.
+
+    Unless `least_stdev` is given, it suits the first batch.
+    """
+
+    def __init__(
+        self, circuit: Any, *, decay: float = ONLINE_DECAY, pseudocount: float = PSEUDOCOUNT, least_stdev: Any = None
+    ) -> None:
+        self._decay, self._pseudocount = within("decay", decay, 0, 1), within("pseudocount", pseudocount, 0, 1e9)
+        self._kernel = circuit if isinstance(circuit, FlowKernel) else FlowKernel(circuit)
+        self._least_stdev, self._updates, self._rows = least_stdev, 0, 0
+        self._average: Statistics | None = None
+
+    @property
+    def circuit(self) -> Circuit:
+        return self._kernel.circuit
+
+    def update(self, x: Any, weights: Any = None) -> float:
+        """Learns from a batch of rows, and gives the total log-likelihood that they had before."""
+        kernel, statistics = self._kernel, self._kernel.statistics(x, weights)
+        if not statistics.rows:
+            return 0.0
+        if not self._updates:
+            self._least_stdev = _least_stdevs(kernel, as_rows(kernel.circuit, x)[0], self._least_stdev)
+        step = (self._updates + 2) ** -self._decay
+        fresh = statistics * (step / statistics.rows)
+        self._average = fresh if self._average is None else self._average * (1 - step) + fresh
+        self._updates, self._rows = self._updates + 1, self._rows + int(statistics.rows)
+        kernel.set_parameters(kernel.refit(self._average, self._pseudocount / self._rows, self._least_stdev))
+        return statistics.log_likelihood
+
+
+def seeded_logs(kernel: FlowKernel, x: Array, seeds: Floats) -> Floats:
+    return (np.where(seeds == 0, 0, kernel.log_likelihood(x)) * seeds).sum(axis=1)
+
+
+def within(name: str, number: Any, low: float, high: float) -> float:
+    if not (isinstance(number, Real) and low <= float(number) <= high):
+        raise InputError(f"{name} must lie between {low:g} and {high:g}, not {number!r}")
+    return float(number)
+
+
+def least_stdev_of(column: Array) -> float:
+    """No density is sharper than the values are recorded, so none is infinite where they repeat."""
+    finite = column[np.isfinite(column)].astype(float)
+    return max(_resolution(finite) / 2.5, LEAST_RELATIVE_STDEV * finite.std() if len(finite) else 0)
+
+
+def _least_stdevs(kernel: FlowKernel, x: Array, given: Any) -> Floats:
+    stdevs = np.zeros(x.shape[1])
+    if given is None:
+        for variable in {v for group in kernel.groups if not group.counts_outcomes for v in np.unique(group.variables)}:
+            stdevs[variable] = least_stdev_of(x[:, variable])
+    elif np.shape(given) not in ((), stdevs.shape) or not ((stdevs := stdevs + given) >= 0).all():
+        raise InputError("least_stdev must be one number or one per variable, and not negative")
+    return stdevs

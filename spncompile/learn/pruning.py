@@ -1,0 +1,249 @@
+"""Pruning the edges that little flows through, and growing what is left."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spncompile.arrays import Array, Floats
+from spncompile.circuit import PRODUCT, SUM, Builder, Circuit, as_circuit
+from spncompile.errors import InputError
+from spncompile.flow_kernel import FlowKernel
+from spncompile.learn.expectation import train, within
+from spncompile.learn.progress import progress
+from spncompile.learn.stopping import Score, Split, generator
+from spncompile.learn.units import batch_for
+from spncompile.leaves import Indicator
+from spncompile.leaves.base import shares
+from spncompile.model import compile
+from spncompile.passes import DENSE_SUMS, merge_equal_nodes, reached_by_weight, remove_zero_edges
+from spncompile.rows import as_rows, whole_number
+
+SCORES = "flows", "weights", "random"
+HELD_OUT, FEWEST_TO_SPLIT = 0.3, 200
+BISECTIONS = 10
+LOST_ROW = 100  # nats; the kernel shows a row that has become impossible as a loss of 2**300
+NUDGE = 1e-6
+FLOOR = 2.0**-20  # at most; nor does a floor exceed any weight that its sum had
+
+
+class Size(NamedTuple):
+    """Zeros are not counted, and a sum's floor counts as one edge."""
+
+    weighted_edges: int
+    nodes: int
+    parameters: int
+
+
+class Shrunk(NamedTuple):
+    circuit: Circuit
+    loss: float  # in nats per row, measured on `rows` rows
+    bound: float  # on that loss, from the flows. It is infinite if the pruned flows of some row add up to one
+    flow: float  # per row, through the pruned edges. Where it is small, so is the bound
+    rows: int
+    is_held_out: bool  # whether those rows had no say in the order of the edges
+
+
+def prune(
+    circuit: Any,
+    x: Any,
+    fraction: float,
+    *,
+    score: str = "flows",
+    floors: bool = True,
+    seed: int = 0,
+    threads: int | None = None,
+) -> Circuit:
+    """Without that fraction of its weighted edges, those with the lowest `score`. Every sum keeps its best.
+
+    With `floors`, the edges that a sum of a dense block loses share one tiny weight, which compiles to one edge and
+    spares the block the checks that zeros need. Without them they are zero, and stay so under EM.
+    """
+    within("fraction", fraction, 0, 1)
+    kernel = FlowKernel(circuit, threads=threads)
+    return _Ranking(kernel, as_rows(kernel.circuit, x)[0], floors, score, seed).without(fraction)
+
+
+def shrink(circuit: Any, x: Any, max_loss: float, *, seed: int = 0, threads: int | None = None) -> Shrunk:
+    """Prunes by flows as far as `max_loss`, in nats per held-out row, allows. No row of `x` becomes impossible."""
+    within("max_loss", max_loss, 0, np.inf)
+    kernel = FlowKernel(merge_equal_nodes(as_circuit(circuit)), precision="float64", threads=threads)
+    original, rows = kernel.circuit, as_rows(kernel.circuit, x)[0]
+
+    def exact(circuit: Circuit) -> Floats:
+        return _mixed(circuit, compile(circuit, precision="float64", threads=threads).log_likelihood(rows))
+
+    before = exact(original)
+    if len(rows) and np.isneginf(before).all():
+        raise InputError("the model gives every row probability zero, so the rows cannot guide pruning")
+    rows, before = rows[before > -np.inf], before[before > -np.inf]
+    split = Split.of(len(rows), HELD_OUT * (len(rows) >= FEWEST_TO_SPLIT), generator(seed))
+    ranking, judging = _Ranking(kernel, rows[split.learning], floors=True), rows[split.judging]
+
+    def judged(parameters: Floats) -> Floats:
+        kernel.set_parameters(parameters)
+        return _mixed(original, kernel.log_likelihood(judging))
+
+    unpruned, low, high = judged(original.parameters), 0, len(ranking.order) + 1
+    for _ in progress(range(BISECTIONS), "Pruning"):
+        if (middle := (low + high) // 2) > low:
+            losses = unpruned - judged(ranking.parameters(middle))
+            low, high = (middle, high) if losses.mean() <= max_loss and losses.max() < LOST_ROW else (low, middle)
+    while True:  # the search saw neither all the rows nor true zeros
+        losses = before - exact(pruned := ranking.circuit(low))
+        if not low or (losses.max() < np.inf and losses[split.judging].mean() <= max_loss):
+            break
+        low = low * 3 // 4
+
+    # A row's flow through some edges is the slope of its log-likelihood in their log weights. That is convex, so a
+    # forward difference errs on the safe side.
+    nudged = original.parameters.copy()
+    nudged[ranking.order[:low]] *= np.exp(NUDGE)
+    flows = (judged(nudged) - unpruned) / NUDGE
+    bound = float(-np.log1p(-flows).mean()) if flows.max() < 1 else np.inf
+    is_held_out = split.judging is not split.learning
+    return Shrunk(pruned, float(losses[split.judging].mean()), bound, float(flows.mean()), len(judging), is_held_out)
+
+
+def grow(circuit: Any, noise: float = 0.3, *, seed: int = 0) -> Circuit:
+    """Two copies of every node, with each sum over both copies of its children: four times the weighted edges.
+
+    Each weight is multiplied by noise of that deviation. Without any, the distribution is unchanged.
+    """
+    circuit, rng, builder = as_circuit(circuit), generator(seed), Builder()
+    within("noise", noise, 0, 10)
+    copies = np.zeros((2, circuit.nodes), int)
+    for family, nodes, variables, p in circuit.leaf_groups():
+        for copy in range(2):
+            if variables.shape[1] > 1:
+                copies[copy, nodes] = [builder.leaf(family, *leaf) for leaf in zip(variables.tolist(), p, strict=True)]
+            else:
+                is_shared = copy and family is Indicator
+                copies[copy, nodes] = copies[0, nodes] if is_shared else builder.leaves(family, variables[:, 0], p)
+    for kind, block, children in circuit.blocks:
+        if kind == PRODUCT:
+            copies[:, block[0]] = [builder.product(own) for own in copies[:, children].tolist()]
+        elif len(children) == 1:
+            copies[:, block] = [builder.sums(own, circuit.weights_of(block)) for own in copies[:, children]]
+        else:
+            weights = np.tile(circuit.weights_of(block), (2, 2))
+            weights = shares(weights * np.maximum(rng.normal(1, noise, weights.shape), 0.1), 0)
+            copies[:, block] = np.reshape(builder.sums(copies[:, children].ravel(), weights), (2, -1))
+    return builder.build(copies[0, circuit.outputs], log_scale=circuit.log_partitions).with_columns_of(circuit)
+
+
+def prune_and_grow(
+    circuit: Any,
+    x: Any,
+    *,
+    rounds: int = 3,
+    fraction: float = 0.75,
+    noise: float = 0.3,
+    epochs: int = 20,
+    held_out: float = 0.1,
+    seed: int = 0,
+    precision: str | None = None,
+    threads: int | None = None,
+) -> Circuit:
+    """Rounds of pruning, growing and EM, for as long as the held-out rows gain. Gives the best circuit."""
+    within("fraction", fraction, 0, 1)
+    kernel, rng = FlowKernel(circuit, precision=precision, threads=threads), generator(seed)
+    rows = as_rows(best := kernel.circuit, x)[0]
+    split = Split.of(len(rows), held_out, rng)
+
+    def score(circuit: Circuit) -> Score:
+        return Score.of(compile(circuit, threads=threads).log_likelihood(rows[split.judging]))
+
+    best_score, batch = score(best), batch_for(len(split.learning))
+    for number in range(whole_number("rounds", rounds)):
+        grown = grow(_Ranking(kernel, rows[split.learning], floors=False).without(fraction), noise, seed=seed + number)
+        kernel = FlowKernel(grown, precision=precision, threads=threads)
+        trained = train(kernel, rows, split, rng, batch=batch, epochs=epochs, title=f"Round {number + 1}").circuit
+        if not (new_score := score(trained)).is_well_above(best_score):
+            break
+        best, best_score = trained, new_score
+    return best
+
+
+def size_of(circuit: Circuit) -> Size:
+    edges = sum(int(_edges(weights).sum()) for _, weights in circuit.sum_groups())
+    return Size(edges, circuit.nodes, edges + int(circuit.parameter_count[circuit.leaves].sum()))
+
+
+def _edges(weights: Floats) -> Array:
+    floors = weights.min(axis=1, keepdims=True, where=weights > 0, initial=FLOOR)
+    return (weights > floors).sum(axis=1) + (weights == floors).any(axis=1)
+
+
+class _Ranking:
+    """The weights that may go, the least useful first. Tied edges go together."""
+
+    def __init__(self, kernel: FlowKernel, x: Array, floors: bool, score: str = "flows", seed: int = 0) -> None:
+        if score not in SCORES:
+            raise InputError(f"score must be one of {', '.join(SCORES)}, not {score!r}")
+        rng = generator(seed)
+        self._circuit = circuit = kernel.circuit
+        self._sums = [group.parameters for group in kernel.groups if not group.family]
+        self._weights = weights = circuit.parameters[: self._sums[-1].stop if self._sums else 0]
+        scores = self._flows(kernel, x) if score == "flows" else weights.copy()
+        if score == "random":
+            scores = rng.random(len(weights))
+        scores[weights == 0] = -1
+        self._floors = np.zeros(len(weights))
+        for span in self._sums:
+            span.of(scores)[np.arange(span.rows), span.of(scores).argmax(axis=1)] = -1
+            span.of(self._floors)[:] = span.of(weights).min(axis=1, keepdims=True, initial=FLOOR)
+            span.of(self._floors)[:] *= rng.uniform(0.5, 1, (span.rows, 1))  # sums that are alike repeat their rounding
+        order = np.lexsort((weights, scores))
+        self.order = order[scores[order] >= 0]
+        self._blocks = [
+            circuit.parameter_start[nodes, None] + np.arange(len(children))
+            for kind, nodes, children in circuit.blocks
+            if floors and kind == SUM and len(nodes) >= DENSE_SUMS and circuit.weights_of(nodes).all()
+        ]
+
+    def without(self, fraction: float) -> Circuit:
+        """Edges that nothing leads to any more count as removed."""
+
+        def edges_left(count: int) -> int:
+            circuit = replace(self._circuit, parameters=self.parameters(count))
+            vars(circuit)["blocks"] = self._circuit.blocks
+            is_reached = reached_by_weight(circuit)
+            return sum(int(_edges(weights)[is_reached[sums]].sum()) for sums, weights in circuit.sum_groups())
+
+        most = (1 - fraction) * edges_left(0)
+        return self.circuit(bisect_left(range(len(self.order)), True, key=lambda count: edges_left(count) <= most))
+
+    def parameters(self, count: int) -> Floats:
+        is_kept, floors = np.ones(len(self._weights), bool), np.zeros(len(self._weights))
+        is_kept[self.order[:count]] = False
+        for block in self._blocks:  # a child that has lost all its edges goes altogether
+            floors[block] = self._floors[block] * (~is_kept[block] & is_kept[block].any(axis=0))
+        parameters, kept = self._circuit.parameters.copy(), self._weights * is_kept
+        for span in self._sums:
+            scale = (span.of(self._weights).sum(axis=1) - span.of(floors).sum(axis=1)) / span.of(kept).sum(axis=1)
+            span.of(parameters)[:] = span.of(kept) * scale[:, None] + span.of(floors)
+        return parameters
+
+    def circuit(self, count: int) -> Circuit:
+        return remove_zero_edges(replace(self._circuit, parameters=self.parameters(count)))
+
+    def _flows(self, kernel: FlowKernel, x: Array) -> Floats:
+        if not len(x):
+            raise InputError("pruning by flows needs some rows")
+        seeds = None
+        if len(self._circuit.outputs) > 1:
+            logs = kernel.log_likelihood(x)
+            with np.errstate(invalid="ignore"):
+                seeds = np.nan_to_num(
+                    np.exp(logs + self._circuit.log_partitions - _mixed(self._circuit, logs)[:, None])
+                )
+        return kernel.flows(kernel.statistics(x, seeds))
+
+
+def _mixed(circuit: Circuit, logs: Array) -> Floats:
+    """Several outputs count as the classes of one mixture."""
+    return np.logaddexp.reduce(logs.reshape(len(logs), len(circuit.outputs)) + circuit.log_partitions, axis=1)
