@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "circuit": "Circuit Product Sum as_circuit",
     "errors": "CircuitError DataWarning DeviceError Error FormatError InputError ToolchainError UnsupportedError",
+    "flow_kernel": "FlowKernel",
     "formats": "load save",
     "importers": "convert",
     "inspection": "inspect",
