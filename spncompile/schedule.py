@@ -68,18 +68,17 @@ class Schedule:
 
 @np.errstate(over="ignore")  # a constant beyond the type's range becomes infinite
 def schedule(flow: Dataflow) -> Schedule:
-    needs = [list({flow.producers[slot]: None for slot in task.inputs}) for task in flow.tasks]
-    order = _depth_first(flow, needs)
+    order, needs = depth_first(flow)
     kernels, kernel_of = _choose_kernels(flow, order)
     serial = _batched(flow, _with_fetches_early(flow, order, needs), needs, kernel_of)
-    places, workspace = _allocate(flow, zip(reversed(serial)))
+    places, workspace = allocate(flow, zip(reversed(serial)))
     team = flow.setting.machine.team
     if team == 1 or layers.suits_one_worker(flow, order, workspace):
         return _tabulated(flow, kernels, kernel_of, serial, places, workspace)
 
     levels = layers.layered(flow, order, needs, kernel_of, layers.bytes_per_row(workspace))
     tasks = [[number for step in level for number in step] for level in levels]
-    places, workspace = _allocate(flow, reversed(tasks))
+    places, workspace = allocate(flow, reversed(tasks))
     order = [number for level in tasks for number in level]
     return _tabulated(flow, kernels, kernel_of, order, places, workspace, levels)
 
@@ -114,11 +113,9 @@ def _tabulated(
         if destination := destinations[kernel]:
             code.append(pools.place(*destination, constants))
         code.extend([*integers, *places[outputs.start : outputs.stop], *[places[slot] for slot in inputs]])
-        if room := op.scratch(arity):
-            buffer, size = scratch(room[0]), room[1] * (1 + (room[0] is Type.PAIR))
-            workspace[buffer] = max(workspace.get(buffer, 0), size)
+        make_room(workspace, op, arity)
     code[0] = len(steps)
-    tables = {CODE: np.frombuffer(code, np.int32)} | pools.tables()
+    tables = {CODE: np.frombuffer(code, np.int32)} | pools.tables() | flow.tables
     if team > 1:
         sizes = [len(level) for level in levels] or [len(steps)]
         tables[LEVELS] = np.array([len(sizes), *np.cumsum([len(sizes) + 2, *sizes]), *np.subtract(steps, 1)], np.int32)
@@ -126,8 +123,9 @@ def _tabulated(
     return Schedule(flow.setting, kernels, tables, workspace, runs, blocked / work, team if levels else 1, pools.fed())
 
 
-def _depth_first(flow: Dataflow, needs: list[list[int]]) -> list[int]:
-    """The tasks that the results need. The deepest operand goes first, so that few values wait for it."""
+def depth_first(flow: Dataflow) -> tuple[list[int], list[list[int]]]:
+    """The tasks that the results need, and what each needs. The deepest goes first, so that few values wait for it."""
+    needs = [list({flow.producers[slot]: None for slot in task.inputs}) for task in flow.tasks]
     depth: list[int] = []
     for earlier in needs:
         if len(earlier) > 1:
@@ -143,7 +141,14 @@ def _depth_first(flow: Dataflow, needs: list[list[int]]) -> list[int]:
             is_visited[number] = True
             pending.append(~number)
             pending += needs[number]
-    return order
+    return order, needs
+
+
+def make_room(workspace: dict[Buffer, int], op: Op, arity: int) -> None:
+    """For a task's scratch."""
+    if room := op.scratch(arity):
+        buffer, size = scratch(room[0]), room[1] * (1 + (room[0] is Type.PAIR))
+        workspace[buffer] = max(workspace.get(buffer, 0), size)
 
 
 def _with_fetches_early(flow: Dataflow, order: list[int], needs: list[list[int]]) -> list[int]:
@@ -198,7 +203,7 @@ def _batched(flow: Dataflow, order: list[int], needs: list[list[int]], kernel_of
     return np.array(order)[np.lexsort(np.array(keys).T[::-1])].tolist() if order else []
 
 
-def _allocate(flow: Dataflow, backwards: Iterable[Sequence[int]]) -> tuple[list[int], dict[Buffer, int]]:
+def allocate(flow: Dataflow, backwards: Iterable[Sequence[int]]) -> tuple[list[int], dict[Buffer, int]]:
     """A place for each slot in the bank of its type. The place freed last is used first, as it is still in cache.
 
     `backwards` has groups of tasks, the last first. A group's tasks may run at once, so none reuses another's places.

@@ -14,9 +14,9 @@ from functools import partial
 import numpy as np
 
 from spncompile.arrays import Array
-from spncompile.firmware.tasks import Code, Record, Tasks
+from spncompile.firmware.tasks import Code, Tasks
 from spncompile.kernel import Buffer, Index, Tracer, Type, Value
-from spncompile.lowering.dataflow import CODE, Op, Task
+from spncompile.lowering.dataflow import CODE, Op, Operands, Task
 from spncompile.program import Program
 
 I32 = Type.I32
@@ -35,7 +35,7 @@ def compact(program: Program) -> Code:
     k = NarrowTracer(Buffer(CODE.name, next(narrow, I32)))
     if layouts:
         _interpret(k, list(layouts.values()), len(words), len(tasks.ordered))
-    return tasks.code(k.body, {k.code: words.astype(k.code.type.dtype)} | pools | tasks.shared_tables)
+    return tasks.code(k.body, {k.code: words.astype(k.code.type.dtype)} | pools | tasks.flow.tables)
 
 
 @dataclass
@@ -85,7 +85,7 @@ class Layout:
         if base is None:
             base = I32(next(iter(self.starts.values()), 0)) if self.is_uniform else self._constants_word(k, record)
         start, tasks = record + (1 + self.has_arity_word + self.has_constants_word), self.tasks
-        operands = Record(k, self.op, self._arity(k, record), start, base, tasks.flow.setting, tasks.matrices)
+        operands = Operands(k, self.op, self._arity(k, record), start, tasks.flow.setting, tasks.matrices, base)
         self.op.trace(operands)
         return operands.end
 

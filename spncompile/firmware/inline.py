@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from spncompile.errors import UnsupportedError
-from spncompile.firmware.tasks import Code, Record, Tasks
+from spncompile.firmware.tasks import Code, Tasks
 from spncompile.kernel import Buffer, Function, Tracer, Type, ir
 from spncompile.kernel.specialise import Place, Specialiser, Table, without_dead_code
 from spncompile.lowering.columns import OUT
-from spncompile.lowering.dataflow import CODE, ROWS, Op
+from spncompile.lowering.dataflow import CODE, ROWS, Op, Operands
 from spncompile.memory import collector_paused
 from spncompile.program import Program
 
@@ -35,12 +35,12 @@ def inline(program: Program) -> Code:
 def straight_line(tasks: Tasks, specialiser: Specialiser, longest: float) -> list[list[ir.Statement]]:
     """In parts of about this many statements, which pass values through the workspace."""
     bodies: dict[Op, list[ir.Statement]] = {}
-    shared = {buffer: Table(numbers, buffer) for buffer, numbers in tasks.shared_tables.items()}
+    shared = {buffer: Table(numbers, buffer) for buffer, numbers in tasks.flow.tables.items()}
     parts = []
     for task in tasks.ordered:
         if task.op not in bodies:
             k, zero = Tracer(hints=False), Type.I32(0)
-            task.op.trace(Record(k, task.op, ARITY, zero, zero, tasks.flow.setting, tasks.matrices))
+            task.op.trace(Operands(k, task.op, ARITY, zero, tasks.flow.setting, tasks.matrices, zero))
             bodies[task.op] = k.body
         tables = shared | {CODE: Table(np.array(tasks.record(task)), CODE)}
         if pool := tasks.pool(task.op):

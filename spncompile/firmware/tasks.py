@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from spncompile.arrays import Array
-from spncompile.kernel import Buffer, Constants, Function, Index, Tracer, Type, Value
+from spncompile.kernel import Buffer, Function, Type, Value
 from spncompile.kernel.ir import Statement, uses
 from spncompile.kernel.pair import split
-from spncompile.lowering.dataflow import FIRST_ROW, ROWS, SEED, Matrix, Op, Operands, Setting, Task, pool, scratch
+from spncompile.lowering.dataflow import FIRST_ROW, ROWS, SEED, Op, Task, pool
 from spncompile.program import Program
-from spncompile.schedule import _allocate, _depth_first
+from spncompile.schedule import allocate, depth_first, make_room
 
 
 class Code(NamedTuple):
@@ -25,15 +25,12 @@ class Tasks:
     def __init__(self, program: Program) -> None:
         self.program, self.flow = program, program.dataflow()
         flow = self.flow
-        order = _depth_first(flow, [list({flow.producers[slot]: None for slot in t.inputs}) for t in flow.tasks])
-        self._places, self.workspace = _allocate(flow, zip(reversed(order)))
+        order, _ = depth_first(flow)
+        self._places, self.workspace = allocate(flow, zip(reversed(order)))
         self.ordered = [flow.tasks[number] for number in order]
         self.matrices = program._matrices(None)
-        self.shared_tables: dict[Buffer, Array] = getattr(program, "shared_tables", {})
         for task in self.ordered:
-            if room := task.op.scratch(task.arity):
-                buffer, size = scratch(room[0]), room[1] * (1 + (room[0] is Type.PAIR))
-                self.workspace[buffer] = max(self.workspace.get(buffer, 0), size)
+            make_room(self.workspace, task.op, task.arity)
 
     def record(self, task: Task) -> list[int]:
         return [*task.integers, *(self._places[slot] for slot in (*task.outputs, *task.inputs))]
@@ -60,16 +57,3 @@ class Tasks:
         used = uses(body)
         offered = [*tables, *self.workspace, ROWS, SEED, FIRST_ROW, *(m.buffer for m in self.matrices.values())]
         return [part for part in offered if part in used]
-
-
-class Record(Operands):
-    """A task whose arity and constants are not in its record."""
-
-    def __init__(
-        self, k: Tracer, op: Op, arity: Index, start: Value, base: Value, setting: Setting, matrices: dict[str, Matrix]
-    ) -> None:
-        self.k, self.setting, self.matrices, self.arity = k, setting, matrices, arity
-        self.real, self.row = setting.real, setting.row
-        self._base, self._taken = start, 0
-        if type := op.constant_type(setting):
-            self.constants = Constants(k, pool(op, type), type, base, arity)

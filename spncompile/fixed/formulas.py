@@ -52,10 +52,8 @@ class Term(NamedTuple):
     cost: Cost  # without a slot
 
 
-def evaluate(
-    system: Fixed, inputs: Inputs, bundles: Bundles, leaves: dict[int, list[LeafGroup]]
-) -> dict[int, list[Cost]]:
-    """The factors that these leaves give each bundle."""
+def evaluate(system: Fixed, inputs: Inputs, bundles: Bundles, leaves: dict[int, list[LeafGroup]]) -> None:
+    """Multiplies these leaves into their bundles."""
     counted = [v for v, groups in leaves.items() if any(group.family is Poisson for group in groups)]
     formulas = Formulas(system, inputs, max([inputs.grid.scales[variable].high for variable in counted], default=0))
     alike: dict[tuple[int, Op], list[Term]] = defaultdict(list)
@@ -64,15 +62,13 @@ def evaluate(
             terms = list(formulas.terms(variable, group))
             for bundle, leaf in zip(*(column.tolist() for column in bundles.uses(group.nodes)), strict=True):
                 alike[bundle, terms[leaf].op].append(terms[leaf])
-    factors: dict[int, list[Cost]] = defaultdict(list)
     for (bundle, op), terms in alike.items():
         size = 1 if isinstance(op, Lines) else MOST_LEAVES
         for part in (terms[start : start + size] for start in range(0, len(terms), size)):
             slots, constants = [s for term in part for s in term.inputs], [c for term in part for c in term.constants]
             arity = (len(constants) - 1) // 5 if isinstance(op, Lines) else len(part)
             (slot,) = system.task(op, [system.format.slot], slots, list(map(_as_int32, constants)), arity)
-            factors[bundle].append(system.product([term.cost for term in part])._replace(slot=slot))
-    return factors
+            bundles.include(bundle, system.product([term.cost for term in part])._replace(slot=slot))
 
 
 @dataclass
@@ -88,7 +84,7 @@ class Formulas:
         logs = log_gamma(np.arange(self.largest_count + 1) + 1.0)
         self._factorial_unit = 2.0 ** (math.frexp(logs[-1] + 1)[1] - 30)
         if self.largest_count:
-            self.system.tables[LOG_FACTORIALS] = np.rint(logs / self._factorial_unit).astype(np.int32)
+            self.system.flow.tables[LOG_FACTORIALS] = np.rint(logs / self._factorial_unit).astype(np.int32)
 
     def terms(self, variable: int, group: LeafGroup) -> Iterator[Term]:
         family, p, scale = group.family, group.parameters, self.inputs.grid.scales[variable]

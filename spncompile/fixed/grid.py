@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from spncompile.arrays import Array, Floats, group_by
+from spncompile.arrays import Array, Floats
 from spncompile.circuit import Circuit, LeafGroup
 from spncompile.errors import UnsupportedError
 from spncompile.kernel import Type
 from spncompile.leaves import Gamma, Geometric, LogNormal, PiecewiseLinear, Poisson
 from spncompile.leaves.base import Tabular, Univariate
 from spncompile.leaves.discrete import Discrete
+from spncompile.lowering.tables import by_variable
 
 LARGEST = 1 << 29  # so that the difference of any two inputs fits in an int32
 DEVIATIONS = 64  # a leaf's range reaches this far from its mean
@@ -92,13 +92,10 @@ class Grid:
 
 
 def leaves_by_variable(groups: list[LeafGroup]) -> dict[int, list[LeafGroup]]:
-    found: dict[int, list[LeafGroup]] = defaultdict(list)
-    for family, nodes, variables, p in groups:
-        if not issubclass(family, Univariate):
-            raise UnsupportedError(f"fixed point has no form for {family.__name__} leaves")
-        for at in group_by(variables[:, 0]):
-            found[int(variables[at[0], 0])].append(LeafGroup(family, nodes[at], variables[at], p[at]))
-    return dict(sorted(found.items()))
+    for group in groups:
+        if not issubclass(group.family, Univariate):
+            raise UnsupportedError(f"fixed point has no form for {group.family.__name__} leaves")
+    return dict(sorted(by_variable(groups).items()))
 
 
 def _scale(variable: int, leaves: list[LeafGroup]) -> Scale:

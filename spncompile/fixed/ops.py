@@ -10,7 +10,7 @@ from spncompile.kernel import Index, Type, Value
 from spncompile.lowering.dataflow import ROWS, Op, Operands, Setting, Slots, scratch
 from spncompile.lowering.scalar import ScalarMachine
 
-I32 = Type.I32
+I32, U8 = Type.I32, Type.U8
 SATURATED = I32.limits[0]  # a result: the row is impossible, too unlikely for the format, or outside the inputs' range
 
 
@@ -141,3 +141,47 @@ class Ratio(IntegerOp):
         output, inputs, (offset, limit, total_limit) = t.slots(1), t.slots(2), map(t.constants.value, range(3))
         cost, total = cost_at(inputs, 0), cost_at(inputs, 1)
         output.store((offset - cost + total).minimum(0).where((cost <= limit) & (total <= total_limit), SATURATED))
+
+
+@dataclass(frozen=True)
+class Within(IntegerOp):
+    """Says whether a cost is within its limit."""
+
+    def trace(self, t: Operands) -> None:
+        t.slots(1).store(U8(1).where(cost_at(t.slots(1)) <= t.constants.value(0), 0))
+
+
+@dataclass(frozen=True)
+class Follow(Op):
+    """Passes a sum's flag, that it is on the best tree, to the child that it chose."""
+
+    unrolls = False
+    choice: Type
+
+    def trace(self, t: Operands) -> None:
+        outputs, inputs = t.slots(t.arity), t.slots(2)
+        flag, choice = inputs.load(0, U8), inputs.load(1, self.choice).to(I32)
+        for term in t.k.range(t.arity):
+            outputs.store(flag.where(choice.equals(term), 0), at=term)
+
+
+@dataclass(frozen=True)
+class Either(Op):
+    """Says whether any flag is set."""
+
+    def trace(self, t: Operands) -> None:
+        output, flags = t.slots(1), t.slots(t.arity)
+        output.store(t.fold("any", I32(0), lambda so_far, term: so_far | flags.load(term, U8).to(I32)).to(U8))
+
+
+@dataclass(frozen=True)
+class Complete(IntegerOp):
+    """Fills a missing value with the mode of the flagged leaf."""
+
+    unrolls = False
+
+    def trace(self, t: Operands) -> None:
+        (column,), output, is_possible, flags = t.integers(1), t.slots(1), t.slots(1).load(0, U8), t.slots(t.arity)
+        modes, x = t.constants, input_at(t, column)
+        mode = t.fold("mode", modes.value(0), lambda m, i: modes.value(i + 1).where(flags.load(i, U8) > 0, m))
+        output.store(mode.where(x.equals(setting_of(t).missing) & (is_possible > 0), x).to(t.row))

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -22,7 +21,6 @@ from spncompile.lowering.dataflow import Dataflow, Machine
 from spncompile.lowering.scalar import ScalarMachine
 from spncompile.memory import collector_paused
 from spncompile.program import Options, Program, Source
-from spncompile.schedule import Schedule
 
 DEFAULT_ERROR = 0.01
 TRIAL = Format(fraction=12, bits=MOST_BITS)  # whose errors show which format to try first
@@ -84,15 +82,6 @@ class FixedProgram(Program):
 
     def dataflow(self) -> Dataflow:
         return self._lower(self.proof.format)[0].flow
-
-    @cached_property
-    def schedule(self) -> Schedule:
-        tasks = super().schedule
-        return replace(tasks, tables=tasks.tables | self.shared_tables)
-
-    @property
-    def shared_tables(self) -> dict[Any, Any]:
-        return self._lower(self.proof.format)[0].tables
 
     def _prove(self) -> Proof:
         max_error, (system, trial) = self.source.options.max_error, self._lower(TRIAL)

@@ -15,11 +15,10 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from spncompile.arrays import Array
 from spncompile.circuit import Circuit
 from spncompile.fixed.format import narrowest
-from spncompile.fixed.ops import Add, Best, FixedSetting, Sum, SumOfTwo
-from spncompile.kernel import Buffer, Type
+from spncompile.fixed.ops import Add, Best, Either, FixedSetting, Follow, Sum, SumOfTwo
+from spncompile.kernel import Type
 from spncompile.lowering.dataflow import Dataflow, Fill, Op, Slot
 
 MOST_ADDENDS = 7
@@ -50,7 +49,6 @@ class Fixed:
         self.flow, self.format, self.maximising = flow, flow.setting.format, maximising
         self.relative_error = 0.0  # the largest of any leaf
         self._in_pairs = (circuit.link_count[circuit.sums] - 2).sum() <= MOST_EXTRA_PAIRS
-        self.tables: dict[Buffer, Array] = {}  # that belong to no one task
         self._known: dict[Hashable, Sequence[Slot]] = {}
 
     def task(
@@ -94,6 +92,16 @@ class Fixed:
         total, choice = self._combined(live)
         return total, Choice(positions, choice)
 
+    def any(self, flags: Sequence[Slot]) -> Slot:
+        return flags[0] if len(flags) == 1 else self.task(Either(), [Type.U8], flags, (), len(flags))[0]
+
+    def follow(self, flag: Slot, choice: Choice) -> Sequence[Slot]:
+        """A flag for each term of a sum: whether the best tree goes through it."""
+        if choice.slot is None:
+            return [flag] * len(choice.positions)
+        op, count = Follow(self.flow.slot_types[choice.slot]), len(choice.positions)
+        return self.task(op, [Type.U8] * count, [flag, choice.slot], (), count)
+
     def limit(self, cost: Cost) -> int:
         """The largest value of this cost that saturation cannot have spoilt."""
         return self.format.cap - math.ceil(self.margin(cost) / self.format.unit)
@@ -131,7 +139,7 @@ class Fixed:
         if self.maximising:
             slot, choice = self.task(Best(weights, narrowest(count)), [form.slot, narrowest(count)], *operands)
         else:
-            self.tables[form.softplus.buffer] = form.softplus.table
+            self.flow.tables[form.softplus.buffer] = form.softplus.table
             (slot,), choice = self.task((SumOfTwo if self._in_pairs else Sum)(weights), [form.slot], *operands), None
         worst = max(term.worst + gap for term, gap in zip(terms, gaps, strict=True))
         usual = sum(share * (t.usual + gap) for t, gap, share in zip(terms, gaps, shares, strict=True)) / sum(shares)

@@ -43,8 +43,8 @@ class Entry(NamedTuple):
 
 def evaluate(
     system: Fixed, inputs: Inputs, bundles: Bundles, leaves: dict[int, list[LeafGroup]], others: set[int]
-) -> dict[int, list[Cost]]:
-    """The factors that these leaves give each bundle. `others` are the variables that have other leaves too."""
+) -> None:
+    """Multiplies these leaves into their bundles. `others` are the variables that have other leaves too."""
     machine = system.flow.setting.machine
     every = [
         c for v, groups in leaves.items() for c in codings(v, groups, v not in others, Type.F64, is_compact(machine))
@@ -69,7 +69,8 @@ def evaluate(
     spans = {len(entry.costs) for listed in entries.values() for entry in listed}
     common_span = spans.pop() if len(spans) == 1 else 0
     has_zeros = any((table.costs == system.format.cap).any() for table in rounded)
-    return {bundle: _look_up(system, listed, common_span, has_zeros) for bundle, listed in entries.items()}
+    for bundle, listed in entries.items():
+        bundles.factors[bundle] += _look_up(system, listed, common_span, has_zeros)
 
 
 def _is_ranked(inputs: Inputs, coding: Coding) -> bool:

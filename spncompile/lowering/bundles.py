@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from spncompile.arrays import Array, ranges
 from spncompile.circuit import PRODUCT, Circuit
 from spncompile.leaves.base import Tabular
 from spncompile.lowering.dataflow import Slot
-from spncompile.lowering.scaled import Number
 
 TERMS_PER_TASK = 64  # bounds the rounding error of a running total
 
@@ -22,9 +22,9 @@ class Bundles:
         self.maximising = maximising  # whether a missing variable takes its leaf's mode, or is summed out
         self.of_node: dict[int, int] = {}  # for a product, its fused leaves; for a leaf, itself alone
         self.unfused: dict[int, list[int]] = {}  # the other children of each product that has a bundle
-        self.guards: list[Number] = []  # factors of the whole circuit: zero for rows that no leaf allows
+        self.guards: list[Any] = []  # factors of the whole circuit: zero for rows that no leaf allows
         known = self._collect()
-        self.factors: list[list[Number]] = [[] for _ in known]
+        self.factors: list[list[Any]] = [[] for _ in known]  # numbers of whichever system evaluates them
         self.is_costly = [False] * len(known)
 
         leaves = np.fromiter(chain.from_iterable(known), np.int64)
@@ -38,7 +38,7 @@ class Bundles:
         counts = self._starts[leaves + 1] - starts
         return self._owners[ranges(starts, counts)], np.repeat(np.arange(len(leaves)), counts)
 
-    def include(self, bundle: int, factor: Number) -> None:
+    def include(self, bundle: int, factor: Any) -> None:
         self.factors[bundle].append(factor)
 
     def mark_costly(self, nodes: Array) -> None:

@@ -106,6 +106,7 @@ class Dataflow:
         self.tasks: list[Task] = []
         self.slot_types: list[Type] = []
         self.producers: list[int] = []  # the task that writes each slot
+        self.tables: dict[Buffer, Array] = {}  # that belong to no one task
         self._known: dict[Hashable, Sequence[Slot]] = {}
 
     def add(
@@ -183,14 +184,23 @@ class Operands:
     """One task as its op's code sees it: a record of `[arity] [constants] integers outputs inputs` in the table."""
 
     def __init__(
-        self, k: Tracer, op: Op, arity: int | None, start: Value, setting: Setting, matrices: dict[str, Matrix]
+        self,
+        k: Tracer,
+        op: Op,
+        arity: Index | None,
+        start: Value,
+        setting: Setting,
+        matrices: dict[str, Matrix],
+        constants: Value | None = None,
     ) -> None:
+        """The arity, and where the constants start, are read from the record unless they are given."""
         self.k, self.setting, self.matrices = k, setting, matrices
         self.real, self.row = setting.real, setting.row
         self._base, self._taken = start, 0
         self.arity: Index = self.integers(1)[0] if arity is None else arity
         if type := op.constant_type(setting):
-            self.constants = Constants(k, pool(op, type), type, self.integers(1)[0], self.arity)
+            first = self.integers(1)[0] if constants is None else constants
+            self.constants = Constants(k, pool(op, type), type, first, self.arity)
 
     @property
     def end(self) -> Value:

@@ -7,10 +7,10 @@ its children in proportion to their weighted values, or gives it all to one: the
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,10 @@ from spncompile.lowering.randomness import Sites, generator
 from spncompile.lowering.scaled import Number, Scaled, SumPlan
 from spncompile.lowering.scaled_ops import Shape, Terms
 
+N = TypeVar("N")
+Plan = TypeVar("Plan", covariant=True)
+Passed = Iterable[tuple[Sequence[int], Sequence[Slot]]]  # children, and the flow that each of them gets
+
 NEGLIGIBLE_FLOW = 2.0**-60  # dropping less keeps the arithmetic clear of subnormal numbers, which are slow
 DENSE_EDGES = 16  # a smaller block is no quicker as a matrix product
 
@@ -34,10 +38,17 @@ class Share(Enum):
     RANDOM = "random"
 
 
+class NumberSystem(Protocol[N, Plan]):
+    def product(self, factors: Sequence[N]) -> N: ...
+
+    def sum(self, terms: Sequence[N], weights: list[float]) -> tuple[N, Plan]:
+        """With what the downward sweep needs to divide its flow."""
+
+
 @dataclass
-class Upward:
-    outputs: list[Number] = field(default_factory=list)
-    sums: dict[int, SumPlan] = field(default_factory=dict)
+class Upward(Generic[N, Plan]):
+    outputs: list[N] = field(default_factory=list)
+    sums: dict[int, Plan] = field(default_factory=dict)
     blocks: dict[int, Block] = field(default_factory=dict)  # by the first of their sums
 
 
@@ -56,11 +67,12 @@ class Downward(NamedTuple):
     blocks: dict[int, tuple[Sequence[Slot], Sequence[Slot]]]  # by first sum: the flows of its sums, and of its children
 
 
-def sweep_up(system: Scaled, bundles: Bundles, for_flows: bool = False) -> Upward:
-    circuit, upward, dense = bundles.circuit, Upward(), DenseBlocks(system)
+def sweep_up(system: NumberSystem[N, Plan], bundles: Bundles, for_flows: bool = False) -> Upward[N, Plan]:
+    circuit, upward = bundles.circuit, Upward[N, Plan]()
+    dense = DenseBlocks(system) if isinstance(system, Scaled) else None  # logarithms make no matrix product
     pool, starts = circuit.parameters, circuit.parameter_start.tolist()
     factors, unfused = bundles.factors, bundles.unfused
-    value: dict[int, Number] = {
+    value: dict[int, Any] = {
         node: system.product(factors[bundle]) for node, bundle in bundles.of_node.items() if node not in unfused
     }
     for kind, nodes, children in circuit.blocks:
@@ -71,7 +83,11 @@ def sweep_up(system: Scaled, bundles: Bundles, for_flows: bool = False) -> Upwar
             continue
         terms = [value[child] for child in children]
         is_dense = len(nodes) > 2 and len(nodes) * len(terms) >= DENSE_EDGES
-        if is_dense and (block := dense.sums(terms, circuit.weights_of(nodes), _tie(starts, nodes), for_flows)):
+        if (
+            dense
+            and is_dense
+            and (block := dense.sums(terms, circuit.weights_of(nodes), _tie(starts, nodes), for_flows))
+        ):
             value.update(zip(nodes, block.values, strict=True))
             upward.blocks[node] = block
             continue
@@ -84,16 +100,16 @@ def sweep_up(system: Scaled, bundles: Bundles, for_flows: bool = False) -> Upwar
     return upward
 
 
-def sweep_down(
-    system: Scaled, circuit: Circuit, upward: Upward, roots: Sequence[Slot], share: Share, sites: Sites | None = None
-) -> Downward:
-    flow, real, dense = system.flow, system.real, DenseBlocks(system)
-    zero, one = flow.constant(0.0), flow.constant(1.0)
-    starts, is_leaf = circuit.parameter_start.tolist(), (circuit.kind > PRODUCT).tolist()
+def descend(
+    circuit: Circuit,
+    roots: Sequence[Slot],
+    merge: Callable[[tuple[Slot, ...]], Slot],
+    divide: Callable[[list[int], list[int], list[Slot]], Passed],
+) -> tuple[Array, Array]:
+    """Pairs of a leaf and a flow into it. `divide` takes a block's sums, their children, and their flows."""
+    is_leaf = (circuit.kind > PRODUCT).tolist()
     incoming: dict[int, list[Slot]] = defaultdict(list)
     pairs: list[int] = []
-    edges: dict[int, EdgeFlows] = {}
-    blocks: dict[int, tuple[Sequence[Slot], Sequence[Slot]]] = {}
 
     def send(children: Sequence[int], slots: Sequence[Slot]) -> None:
         for child, slot in zip(children, slots, strict=True):
@@ -102,8 +118,26 @@ def sweep_down(
             else:
                 incoming[child].append(slot)
 
-    def flow_of(node: int) -> Slot:
-        return system.added(tuple(incoming.pop(node, ())))
+    send(circuit.outputs.tolist(), roots)
+    for kind, nodes, children in reversed(circuit.blocks):
+        flows = [merge(tuple(incoming.pop(node, ()))) for node in nodes]
+        for passed in [(children, flows * len(children))] if kind == PRODUCT else divide(nodes, children, flows):
+            send(*passed)
+    return np.array(pairs[::2]), np.array(pairs[1::2])
+
+
+def sweep_down(
+    system: Scaled,
+    circuit: Circuit,
+    upward: Upward[Number, SumPlan],
+    roots: Sequence[Slot],
+    share: Share,
+    sites: Sites | None = None,
+) -> Downward:
+    flow, real, dense = system.flow, system.real, DenseBlocks(system)
+    zero, one, starts = flow.constant(0.0), flow.constant(1.0), circuit.parameter_start.tolist()
+    edges: dict[int, EdgeFlows] = {}
+    blocks: dict[int, tuple[Sequence[Slot], Sequence[Slot]]] = {}
 
     def split(total: Slot, plan: SumPlan) -> Sequence[Slot]:
         if (count := len(plan.positions)) == 1:
@@ -112,33 +146,30 @@ def sweep_down(
         operands = [total, *plan.top, *plan.terms, *keys]
         return flow.add(Split(share, plan.shape), [real] * count, operands, plan.weights, count, integers)
 
-    send(circuit.outputs.tolist(), roots)
-    for kind, nodes, children in reversed(circuit.blocks):
-        if kind == PRODUCT:
-            send(children, [flow_of(nodes[0])] * len(children))
-        elif block := upward.blocks.get(nodes[0]):
-            # Seen from its children, a block is one sum whose weights are the rows of W, mixed by flow / value.
-            flows, weights = [flow_of(node) for node in nodes], circuit.weights_of(nodes)
-            ratios = flow.add(Divide(), [real] * len(nodes), interleaved(flows, block.outputs), (), len(nodes))
-            mixed = dense.matrix_product(weights.T, ratios, tie=_tie(starts, nodes))
-            terms = interleaved(block.inputs, mixed)
-            if flow.setting.is_fed and share is Share.PROPORTIONAL:  # flows of either sign have no total to divide
-                passed = flow.add(Weigh(), [real] * len(children), terms, (), len(children))
-            else:
-                plan = SumPlan(range(len(children)), Shape(2, 0), terms, [1.0] * len(children), ())
-                passed = split(system.added(tuple(flows)), plan)
-            send(children, passed)
-            blocks[nodes[0]] = flows, passed
-            edges.update((n, EdgeFlows(r, block.inputs, w)) for n, r, w in zip(nodes, ratios, weights, strict=True))
+    def through_block(block: Block, nodes: list[int], flows: list[Slot]) -> Sequence[Slot]:
+        """Seen from its children, a block is one sum whose weights are the rows of W, mixed by flow / value."""
+        weights, count = circuit.weights_of(nodes), len(block.inputs)
+        ratios = flow.add(Divide(), [real] * len(nodes), interleaved(flows, block.outputs), (), len(nodes))
+        terms = interleaved(block.inputs, dense.matrix_product(weights.T, ratios, tie=_tie(starts, nodes)))
+        if flow.setting.is_fed and share is Share.PROPORTIONAL:  # flows of either sign have no total to divide
+            passed = flow.add(Weigh(), [real] * count, terms, (), count)
         else:
-            for node in nodes:
-                plan = upward.sums[node]
-                shares = dict(zip(plan.positions, split(flow_of(node), plan), strict=True))
-                send([children[position] for position in shares], list(shares.values()))
-                edges[node] = EdgeFlows(
-                    one, [shares.get(at, zero) for at in range(len(children))], [1.0] * len(children)
-                )
-    return Downward(np.array(pairs[::2]), np.array(pairs[1::2]), edges, blocks)
+            passed = split(system.added(tuple(flows)), SumPlan(range(count), Shape(2, 0), terms, [1.0] * count, ()))
+        blocks[nodes[0]] = flows, passed
+        edges.update((n, EdgeFlows(r, block.inputs, w)) for n, r, w in zip(nodes, ratios, weights, strict=True))
+        return passed
+
+    def divide(nodes: list[int], children: list[int], flows: list[Slot]) -> Passed:
+        if block := upward.blocks.get(nodes[0]):
+            yield children, through_block(block, nodes, flows)
+            return
+        for node, total in zip(nodes, flows, strict=True):
+            plan = upward.sums[node]
+            shares = dict(zip(plan.positions, split(total, plan), strict=True))
+            edges[node] = EdgeFlows(one, [shares.get(at, zero) for at in range(len(children))], [1.0] * len(children))
+            yield [children[position] for position in shares], list(shares.values())
+
+    return Downward(*descend(circuit, roots, system.added, divide), edges, blocks)
 
 
 def _tie(starts: list[int], nodes: list[int]) -> Hashable:
