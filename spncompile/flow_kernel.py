@@ -231,8 +231,8 @@ class _Program(Program):
             self.schedule = schedule(flow)
         self.schedule.tables[statistics.totals(real)] = np.zeros(0, real.dtype)
 
-    def _matrices(self, stored: Type | None, by_column: bool = False) -> dict[str, Matrix]:
-        matrices = super()._matrices(stored, by_column)
+    def matrices(self, stored: Type | None, by_column: bool = False) -> dict[str, Matrix]:
+        matrices = super().matrices(stored, by_column)
         return matrices | {"seeds": replace(matrices["seeds"], buffer=Buffer("seeds", self.row))}
 
 

@@ -102,7 +102,7 @@ class Program:
 
     def function(self, stored: Type | None = None, hints: bool = True, by_column: bool = False) -> Function:
         """Runs the schedule's steps on one tile, whose inputs have the type `stored`."""
-        k, matrices = Tracer(hints), self._matrices(stored, by_column)
+        k, matrices = Tracer(hints), self.matrices(stored, by_column)
         if self.schedule.kernels:  # a circuit without sums has no flows
             cursor = k.variable("cursor", Type.I32(1))
             for _ in k.range(k.load(CODE, 0), name="step"):
@@ -111,12 +111,12 @@ class Program:
 
     def step_function(self, stored: Type) -> Function:
         """Runs the one step that starts at `position`, for a target that deals the steps out to workers."""
-        k, matrices, position = Tracer(hints=False), self._matrices(stored), argument("position", Type.I32)
+        k, matrices, position = Tracer(hints=False), self.matrices(stored), argument("position", Type.I32)
         self._dispatch(k, cursor := k.variable("cursor", position), matrices)
         summary, parameters = "Runs a step on a tile, and gives the next one.", self._parameters(k, matrices)
         return Function("run_step", summary, [position, *parameters], k.body, cursor.get())
 
-    def _matrices(self, stored: Type | None, by_column: bool = False) -> dict[str, Matrix]:
+    def matrices(self, stored: Type | None, by_column: bool = False) -> dict[str, Matrix]:
         def matrix(buffer: Buffer, by_column: bool = False) -> Matrix:
             return Matrix(buffer, argument(f"{buffer.name}_stride", Type.I32), by_column)
 

@@ -28,7 +28,7 @@ class Tasks:
         order, _ = depth_first(flow)
         self._places, self.workspace = allocate(flow, zip(reversed(order)))
         self.ordered = [flow.tasks[number] for number in order]
-        self.matrices = program._matrices(None)
+        self.matrices = program.matrices(None)
         for task in self.ordered:
             make_room(self.workspace, task.op, task.arity)
 
