@@ -30,8 +30,13 @@ ROWS_RUN_ALONE = 32  # a single row takes another path than a batch; in C, the o
 STANDARD_ERRORS = 5.5
 SPEED_SECONDS = 0.3  # the longest batch that is timed
 EMULATED = "cuda-emulated"
-EMULATED_TARGETS = (EMULATED,)
-PLACES = {"cuda": "run on a GPU", EMULATED: "emulated on the CPU in both thread orders, not run on a GPU"}
+EMULATED_TARGETS = EMULATED, "hls", "verilog"
+PLACES = {
+    "cuda": "run on a GPU",
+    EMULATED: "emulated on the CPU in both thread orders, not run on a GPU",
+    "hls": "C simulation, not synthesised",
+    "verilog": "simulated in Verilator with random stalls, not run on an FPGA",
+}
 
 
 class Check(NamedTuple):

@@ -35,9 +35,13 @@ build_options = together(
     precision_options,
     click.option("--optimize", type=click.Choice(["size", "speed"]), help="C for firmware: tables, or inline code."),
     click.option("--board", help="cortex-m0, cortex-m4, rv32imac, atmega328p or atmega2560."),
+    click.option("--reuse", metavar="N", type=int, help="For hls: the clocks that a row may take.  [default: 1]"),
+    click.option("--clock", metavar="NS", type=float, help="For hls and verilog: the period.  [default: 5]"),
 )
 project_options = together(
     click.option("--flash", type=Bytes(), help="A budget, such as 32k.  [default: the board's]"),
     click.option("--ram", type=Bytes(), help="A budget for the workspace and the stack.  [default: the board's]"),
     click.option("--layout", type=click.Choice(["flat", "arduino"]), help="arduino is also for PlatformIO."),
+    click.option("--part", help="The FPGA that the design must fit.  [default: xcvu13p-flga2577-2-e]"),
+    click.option("--interface", type=click.Choice(["axis", "m_axi"]), help="For hls: the ports.  [default: axis]"),
 )

@@ -16,16 +16,21 @@ ENGINES = {
     "c": "c.CEngine",
     "cuda": "cuda.engine.CudaEngine",
     "cuda-emulated": "cuda.emulated.EmulatedEngine",
+    "hls": "hls.HlsEngine",
+    "verilog": "verilog.VerilogEngine",
 }
-EXPORTERS = {"c": "c_project.files", "cuda": "cuda.source.files"}
+EXPORTERS = {"c": "c_project.files", "cuda": "cuda.source.files", "hls": "hls.files", "verilog": "verilog.files"}
 PRECISIONS = {  # the first is the default
     "cpu": ("float32", "float64", "fixed"),
     "c": ("float32", "float64", "fixed"),
     "cuda": ("float32", "float64"),
     "cuda-emulated": ("float32", "float64"),
+    "hls": ("fixed", "float32"),
+    "verilog": ("fixed",),
 }
-OPTIONS = {"c": ("optimize", "board")}  # keywords of a target's `Engine.machine` and of its exporter
-EXPORT_OPTIONS = {"c": ("layout", "flash", "ram")}  # of its exporter alone
+# The keywords of a target's `Engine.machine` and of its exporter, and then those of its exporter alone.
+OPTIONS = {"c": ("optimize", "board"), "hls": ("reuse", "clock"), "verilog": ("clock",)}
+EXPORT_OPTIONS = {"c": ("layout", "flash", "ram"), "hls": ("part", "interface"), "verilog": ("part",)}
 
 
 def engine_type(target: str, options: Container[str] = ()) -> "type[Engine]":

@@ -34,7 +34,7 @@ class CEngine(Engine):
     def __init__(self, program: Program, stored: Type) -> None:
         super().__init__(program, stored)
         self._is_double = stored is Type.F64 and program.source.options.precision is Type.F32
-        entry = cached((program.key, _compiler_identity(_compiler())), self._build)
+        entry = cached((program.key, compiler_identity(compiler())), self._build)
         self._parameters = [entry["parameters"]] * program.source.options.changeable
         self._workspace_bytes = int(entry["workspace"])
         self._local = threading.local()
@@ -81,24 +81,24 @@ class CEngine(Engine):
         unit = self._unit()
         section = next(s for s in unit.sections if s.is_batch and s.is_optional_double == self._is_double)
         macros = [f"-D{NAME}_BATCH", *[f"-D{NAME}_DOUBLE"] * self._is_double]
-        library = build_library([*_compiler(), *macros, "-fPIC", f"{NAME}.c"], unit.files())
+        library = build_library([*compiler(), *macros, "-fPIC", f"{NAME}.c"], unit.files())
         parameters = np.frombuffer(unit.parameter_bytes(), np.uint8)
         return {"library": library, "parameters": parameters, "workspace": np.array(unit.workspace_bytes(section))}
 
 
-def _compiler() -> tuple[str, ...]:
+def compiler(level: str = "-O2") -> tuple[str, ...]:
     """$CC or the usual one, with its flags; $CFLAGS comes last, so that it can overrule them."""
     command = find_compiler(
         "CC",
         ("cc", "gcc", "clang"),
-        "target 'c' needs a C compiler, and {!r} was not found: install gcc or clang, or set $CC. "
+        "targets 'c' and 'hls' need a C compiler, and {!r} was not found: install gcc or clang, or set $CC. "
         "Target 'cpu' and exporting need none",
     )
     native = ["-march=native"] if platform.machine().lower() in ("x86_64", "amd64") else []
-    return *command, "-std=c99", "-O2", *native, *flags("CFLAGS")
+    return *command, "-std=c99", level, *native, *flags("CFLAGS")
 
 
 @cache
-def _compiler_identity(command: tuple[str, ...]) -> tuple[object, ...]:
+def compiler_identity(command: tuple[str, ...]) -> tuple[object, ...]:
     """Its predefined macros give its version, and what "native" means here."""
     return command, sorted(run([*command, "-E", "-dM", "-x", "c", os.devnull]).splitlines())

@@ -1,0 +1,146 @@
+"""One query as hardware: unrolled for a row every few clocks, or as an engine that works through a table of tasks."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+
+from spncompile.boards import DoesNotFitError
+from spncompile.errors import InputError, UnsupportedError
+from spncompile.firmware import Code, compact
+from spncompile.firmware.tasks import Tasks
+from spncompile.fixed.program import FixedProgram, FixedSource
+from spncompile.hardware import code, estimate, rewrites
+from spncompile.hardware.estimate import Estimate
+from spncompile.hardware.netlist import Builder, Netlist
+from spncompile.hardware.parts import Part
+from spncompile.hardware.pipeline import Pipeline
+from spncompile.lowering.scalar import SMALL, ScalarMachine
+from spncompile.memory import collector_paused
+from spncompile.program import Program, Source
+from spncompile.rows import whole_number
+
+QUERIES = "log_likelihood", "predict_proba"
+DEFAULT_CLOCK, CLOCKS = 5.0, (1, 1000)  # nanoseconds
+MOST_UNROLLED_EDGES = 20_000  # beyond this, synthesis takes hours whatever the part
+LOGIC = replace(SMALL, table_size=rewrites.LUT_ENTRIES, is_compact=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardwareMachine(ScalarMachine):
+    reuse: int | None  # the most clocks that a row may take; if None, as few as the circuit's size allows
+    clock: float
+
+    @classmethod
+    def of(cls, reuse: int | None = None, clock: float = DEFAULT_CLOCK) -> HardwareMachine:
+        """From a user's arguments."""
+        if isinstance(clock, bool) or not isinstance(clock, Real) or not CLOCKS[0] <= float(clock) <= CLOCKS[1]:
+            raise InputError(f"clock is the period in nanoseconds, from {CLOCKS[0]} to {CLOCKS[1]}, not {clock!r}")
+        reuse = None if reuse is None else whole_number("reuse", reuse, least=1)
+        return cls(**vars(SMALL), reuse=reuse, clock=float(clock))
+
+
+class Design:
+    """Every form gives the same bits. Each is built when it is first needed."""
+
+    def __init__(self, program: Program) -> None:
+        assert isinstance(program.machine, HardwareMachine)
+        if program.query.name not in QUERIES:
+            raise UnsupportedError(f"an FPGA design answers {' or '.join(QUERIES)}, not {program.query.name}")
+        if program.source.options.changeable:
+            raise UnsupportedError("an FPGA design has its parameters built in, so it cannot be changeable")
+        self.program, self.clock = program, program.machine.clock
+        self.edges = program.source.rewritten(program.query.form).edges
+        self.can_unroll = self.edges <= MOST_UNROLLED_EDGES
+        self.reuse = program.machine.reuse or (1 if self.can_unroll else self._engine_estimate.interval)
+
+    @classmethod
+    def each(cls, source: Source, queries: Sequence[str], label: int | None, machine: HardwareMachine) -> list[Design]:
+        def program(query: str) -> Program:
+            own = label if query == "predict_proba" else None
+            if isinstance(source, FixedSource):
+                return FixedProgram(source, query, machine, own)
+            return Program(source, query, source.options.precision, machine, own)
+
+        return [cls(program(query)) for query in queries]
+
+    @property
+    def is_engine(self) -> bool:
+        return self.reuse > 1 and self.reuse >= self._engine_estimate.interval
+
+    @property
+    def estimate(self) -> Estimate:
+        return self._engine_estimate if self.is_engine else self._unrolled_estimate.reused(self.reuse)
+
+    def code(self, prefix: str) -> tuple[Code, Builder]:
+        if self.is_engine:
+            return self._engine
+        self.require_fit()
+        if isinstance(self.program, FixedProgram):
+            return code.of_netlist(self.netlist, self.program, prefix), self.netlist.builder
+        return self._unrolled_floats
+
+    @cached_property
+    @collector_paused()
+    def netlist(self) -> Netlist:
+        program = self.program
+        assert isinstance(program, FixedProgram)
+        return rewrites.optimised(Netlist.of(FixedProgram(program.source, program.query.name, LOGIC, program.label)))
+
+    @cached_property
+    @collector_paused()
+    def pipeline(self) -> Pipeline:
+        self.require_fit()
+        return Pipeline(rewrites.lowered(self.netlist), self.clock)
+
+    def require_fit(self, part: Part | None = None) -> None:
+        """Without a part, only the limit on unrolling is checked."""
+        if not self.can_unroll and not self.is_engine:
+            problem = f"its {self.edges:,} edges are too many to unroll, as the limit is {MOST_UNROLLED_EDGES:,}"
+        elif part and (shortages := part.shortages(self.estimate.area)):
+            problem = f"it needs about {' and '.join(shortages)}"
+        else:
+            return
+        place = f" {part.name}" if part else ""
+        raise DoesNotFitError(f"the design does not fit{place} at reuse {self.reuse}: {problem}. {self._advice(part)}")
+
+    def _advice(self, part: Part | None) -> str:
+        def fits(option: Estimate) -> bool:
+            return not (part and part.shortages(option.area))
+
+        engine = self._engine_estimate
+        factors = range(self.reuse + 1, engine.interval if self.can_unroll else 0)
+        at = bisect_left(factors, True, key=lambda factor: fits(self._unrolled_estimate.reused(factor)))
+        if at < len(factors):
+            area = self._unrolled_estimate.reused(factors[at]).area
+            return f"With --target hls --reuse {factors[at]} it fits, in about {area}"
+        if fits(engine):
+            return (
+                f"With --target hls --reuse {engine.interval} it fits as a table-driven engine, in about {engine.area}"
+            )
+        return "No reuse factor makes it fit: choose a larger part, or shrink the model with `spncompile prune`"
+
+    @cached_property
+    @collector_paused()
+    def _engine(self) -> tuple[Code, Builder]:
+        return (looping := compact(self.program)), code.ranges_in(looping)
+
+    @cached_property
+    def _unrolled_floats(self) -> tuple[Code, Builder]:
+        return code.unrolled(Tasks(self.program))
+
+    @cached_property
+    @collector_paused()
+    def _engine_estimate(self) -> Estimate:
+        looping, ranges = self._engine
+        return estimate.of_engine(looping, Tasks(self.program), ranges, self.clock)
+
+    @cached_property
+    @collector_paused()
+    def _unrolled_estimate(self) -> Estimate:
+        if isinstance(self.program, FixedProgram):
+            return estimate.of_pipeline(self.pipeline, sum(map(self.netlist.builder.bits, self.netlist.outputs)))
+        return estimate.of_straight_line(*self._unrolled_floats, self.clock)
