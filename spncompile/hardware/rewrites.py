@@ -24,6 +24,11 @@ def tabulated(netlist: Netlist) -> Netlist:
     """Makes a table of whatever depends on one narrow value alone."""
     b = netlist.builder
 
+    def is_worth(root: Value, operands: list[Value]) -> bool:
+        low, high = b.bounds_of(root)
+        merges_tables = len(operands) > 1 and all(arg.op == "table" and arg.args[0] is root for arg in operands)
+        return merges_tables or high - low < (INPUT_ENTRIES if root.op == "input" else LUT_ENTRIES)
+
     def rule(old: Value, args: Sequence[Value]) -> Value:
         value = b.rebuilt(old, args)
         varying = list(dict.fromkeys(arg for arg in value.args if arg.op != "constant"))
@@ -31,17 +36,12 @@ def tabulated(netlist: Netlist) -> Netlist:
             return value
         chains = [_indices_under(arg) for arg in varying]
         common = [index for index in reversed(chains[0]) if all(index in chain for chain in chains[1:])]
-        if not common:
-            return value
-        root = min(common, key=b.bits)
-        low, high = b.bounds_of(root)
-        merges_tables = len(varying) > 1 and all(arg.op == "table" and arg.args[0] is root for arg in varying)
-        if high - low >= (INPUT_ENTRIES if root.op == "input" else LUT_ENTRIES) and not merges_tables:
+        if (root := min((index for index in common if is_worth(index, varying)), key=b.bits, default=None)) is None:
             return value
         indices = b.values_of(root)
         numbers = [int(n) for n in map(TABULATED[value.op], *(_along(arg, root, indices) for arg in value.args))]
         wraps = min(numbers) < value.type.limits[0] or max(numbers) > value.type.limits[1]
-        return value if wraps else b.table(root, low, numbers, value.type)
+        return value if wraps else b.table(root, indices[0], numbers, value.type)
 
     return netlist.rewritten(rule)
 
