@@ -91,7 +91,7 @@ def compiler(level: str = "-O2") -> tuple[str, ...]:
     command = find_compiler(
         "CC",
         ("cc", "gcc", "clang"),
-        "targets 'c' and 'hls' need a C compiler, and {!r} was not found: install gcc or clang, or set $CC. "
+        "this target needs a C compiler, and {!r} was not found: install gcc or clang, or set $CC. "
         "Target 'cpu' and exporting need none",
     )
     native = ["-march=native"] if platform.machine().lower() in ("x86_64", "amd64") else []
