@@ -31,6 +31,8 @@ NEEDS = {
 
 
 def require(circuit: Circuit, query: str) -> None:
+    if query == "update":
+        raise UnsupportedError("update is only exported, as C; in Python, use spncompile.learn.Online")
     if query not in NEEDS:
         raise UnsupportedError(f"there is no query named {query!r}; choose from {', '.join(NEEDS)}")
     needs = NEEDS[query]

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SELF_CONTAINED = [
     ROOT / "README.md",
-    *(ROOT / f"docs/{name}.md" for name in ("circuits", "learning", "online", "queries", "accuracy")),
+    *(ROOT / f"docs/{name}.md" for name in ("circuits", "learning", "online", "queries", "accuracy", "fixed-point")),
 ]
 
 
