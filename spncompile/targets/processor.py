@@ -46,8 +46,8 @@ class Processor:
                 return Machine(table_size=32, largest_table=128, strip_height=4, bundle_height=3)
             case Avx512(), False:
                 return Machine(table_size=32, largest_table=64, strip_height=2, bundle_height=1)
-            case Avx2(), True:
-                return Machine(table_size=16, largest_table=32, strip_height=3, bundle_height=1)
+            case Avx2(), True:  # a third row of sums would need 17 registers
+                return Machine(table_size=16, largest_table=32, strip_height=2, bundle_height=1)
             case Neon(), True:
                 return Machine(table_size=32, largest_table=32, strip_height=4, bundle_height=3)
         return Machine(table_size=32, largest_table=32, strip_height=2, bundle_height=1)
