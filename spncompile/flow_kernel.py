@@ -45,6 +45,7 @@ class Statistics:
     rows: float
     log_likelihood: float  # the total, each output weighed by its seed
     totals: Floats  # `group.statistics.of(totals)` has a row for each row of the group's parameters
+    slopes: Array | None = None  # if asked for: the derivatives of that total by each value of each row
 
     def __add__(self, other: Statistics) -> Statistics:
         return Statistics(
@@ -60,21 +61,28 @@ class FlowKernel:
 
     A weight below 2**-32 in float32, or 2**-300 in float64, is evaluated as if it were that. Rows are narrowed to the
     precision, which by default is float32 only for leaves over whole numbers and no such weights. One thread at a time
-    may use a kernel.
+    may use a kernel. With `slopes`, its statistics also have the gradient of the rows.
     """
 
-    def __init__(self, circuit: Any, hard: bool = False, precision: str | None = None, threads: int | None = None):
+    def __init__(
+        self,
+        circuit: Any,
+        hard: bool = False,
+        precision: str | None = None,
+        threads: int | None = None,
+        slopes: bool = False,
+    ) -> None:
         source = Source.of(circuit, precision or "float64", passes=False, changeable=True)
         if not is_decomposable(source.circuit):
             raise UnsupportedError(
                 "learning needs a decomposable circuit, but some product's children share a variable"
             )
         real = Type.F32 if precision is None and _suits_float32(source.circuit) else source.options.precision
-        self.hard, self.precision = hard, real.value
+        self.hard, self.precision, self.slopes = hard, real.value, slopes
         self.threads = available_cores() if threads is None else whole_number("threads", threads, least=1)
         self._feed = Feed(source.circuit, real)
         self.groups = self._feed.groups
-        self._program = _Program(self._feed, hard)
+        self._program = _Program(self._feed, hard, slopes)
         self._tables = _Tables(self._program.schedule, self._feed)
         self._codes: dict[Type, Code] = {}
         self._workers: list[_Worker] = []
@@ -82,7 +90,7 @@ class FlowKernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The first parameters travel too, as the statistics are measured from anchors that they gave."""
-        return FlowKernel, (self._feed.circuit, self.hard, self.precision), self.parameters
+        return FlowKernel, (self._feed.circuit, self.hard, self.precision, None, self.slopes), self.parameters
 
     def __setstate__(self, parameters: Floats) -> None:
         self.set_parameters(parameters)
@@ -103,7 +111,7 @@ class FlowKernel:
 
     def log_likelihood(self, x: Any) -> Array:
         """(rows, outputs). If `hard`, that of each row's best induced tree."""
-        return self._run(as_rows(self._feed.circuit, x)[0], None)[0]
+        return self._run(as_rows(self._feed.circuit, x)[0], None)[0][:, : len(self._feed.circuit.outputs)]
 
     def statistics(self, x: Any, seeds: Any = None) -> Statistics:
         """`seeds` weigh each row, or each output of each row. An impossible row adds to no flow.
@@ -113,14 +121,15 @@ class FlowKernel:
         """
         rows = as_rows(self._feed.circuit, x)[0]
         seeds = self.seeds(seeds, len(rows))
-        logs, raw = self._run(rows, np.ascontiguousarray(seeds, self.precision))
+        out, raw = self._run(rows, np.ascontiguousarray(seeds, self.precision))
+        logs, slopes = out[:, : seeds.shape[1]], out[:, seeds.shape[1] :] if self.slopes else None
         count, weights = self._feed.statistic_count, self._feed.weights
         totals, edges = raw[:count], slice(len(RESERVED), len(RESERVED) + weights)
         totals[edges] += raw[count:][edges] * self.parameters[:weights]
         totals[edges] *= self.parameters[:weights] > 0
         totals[RESERVED] = 0
         with np.errstate(invalid="ignore"):
-            return Statistics(len(rows), float((np.where(seeds == 0, 0, logs) * seeds).sum()), totals)
+            return Statistics(len(rows), float((np.where(seeds == 0, 0, logs) * seeds).sum()), totals, slopes)
 
     def seeds(self, given: Any, rows: int) -> Floats:
         """Checked, as (rows, outputs)."""
@@ -170,7 +179,8 @@ class FlowKernel:
         """Each thread has a fixed share of the rows, so that the totals do not depend on timing."""
         circuit, positions = self._feed.circuit, self._program.positions
         stored = stored_type(x.dtype, CpuEngine.stored_types(False))
-        code, logs = self._code(stored), np.empty((len(x), len(circuit.outputs)), self.precision)
+        width = len(circuit.outputs) + circuit.variables * self.slopes
+        code, logs = self._code(stored), np.empty((len(x) + TILE, width), self.precision)[: len(x)]
         even = -(-len(x) // self.threads)
         share = -(-max(1, min(even, ROUND_WORK // (circuit.edges + 1), MOST_ROWS_TALLIED)) // TILE) * TILE
         busy, size = (
@@ -222,12 +232,12 @@ class FlowKernel:
 class _Program(Program):
     """The totals are its last table, and each thread has its own."""
 
-    def __init__(self, feed: Feed, hard: bool) -> None:
+    def __init__(self, feed: Feed, hard: bool, slopes: bool) -> None:
         self.row = self.result = real = feed.real
         self.query = Query("statistics", "Adds up flows and statistics.", lambda _: (), statistics.INPUTS)
         flow = Dataflow(Setting(real, real, host().machine(real), changeable=True, least_weight=feed.least_weight))
         with collector_paused():
-            self.positions = statistics.lower(flow, feed, hard)
+            self.positions = statistics.lower(flow, feed, hard, slopes)
             self.schedule = schedule(flow)
         self.schedule.tables[statistics.totals(real)] = np.zeros(0, real.dtype)
 
@@ -272,9 +282,9 @@ class _Worker:
 
     def run(self, code: Code, x: Array, seeds: Array | None, logs: Array) -> None:
         """Without seeds it stops at the log-likelihoods, and any tally that comes before them adds zeros."""
-        frame, outputs = (self._upward if seeds is None else self._both).frame, logs.shape[1]
-        frame[0:3] = x.shape[1], outputs * (seeds is not None), outputs
-        seeds = np.zeros(outputs, logs.dtype) if seeds is None else seeds
+        frame = (self._upward if seeds is None else self._both).frame
+        frame[0:3] = x.shape[1], 0 if seeds is None else seeds.shape[1], logs.shape[1]
+        seeds = np.zeros(logs.shape[1], logs.dtype) if seeds is None else seeds
         code.entry(frame, pointer(x), pointer(seeds), pointer(logs), len(x))
 
 

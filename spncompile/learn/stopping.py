@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from spncompile.arrays import Array, Floats
+from spncompile.arrays import Array
 from spncompile.circuit import Circuit
 from spncompile.errors import InputError
-from spncompile.flow_kernel import FlowKernel
 from spncompile.learn.progress import progress
 from spncompile.rows import whole_number
 
@@ -66,16 +65,24 @@ def generator(seed: int) -> np.random.Generator:
     return np.random.default_rng(whole_number("the seed", seed))
 
 
+class Learner(Protocol):
+    """A `FlowKernel`, for one. The parameters that it gives must not change afterwards."""
+
+    @property
+    def parameters(self) -> Any: ...
+    def set_parameters(self, parameters: Any) -> None: ...
+
+
 class Epochs:
     """Counts epochs until `patience` of them bring no progress, and then leaves the kernel at its best."""
 
-    def __init__(self, kernel: FlowKernel, judge: Callable[[], Array], most: int, patience: int, title: str) -> None:
+    def __init__(self, kernel: Learner, judge: Callable[[], Array], most: int, patience: int, title: str) -> None:
         self._kernel, self._judge, self._title = kernel, judge, title
         self._most, self._patience = whole_number("epochs", most), whole_number("patience", patience, least=1)
         self.best = Score.of(judge())
 
     def __iter__(self) -> Iterator[int]:
-        kept: Floats = self._kernel.parameters
+        kept = self._kernel.parameters
         idle = 0
         with progress(range(self._most), self._title, unit=" epochs") as bar:
             for epoch in bar:

@@ -33,12 +33,13 @@ def read_columns(flow: Dataflow, matrix: str, count: int) -> list[Slot]:
     return slots
 
 
-def write_columns(flow: Dataflow, slots: Sequence[Slot]) -> None:
+def write_columns(flow: Dataflow, slots: Sequence[Slot], is_padded: bool = False) -> None:
+    """The spare rows of a tile overwrite the last real one, unless the output is padded to whole tiles."""
     if isinstance(flow.setting.machine, ScalarMachine):
         for column, slot in enumerate(slots):
             flow.add(WriteValue(flow.slot_types[slot]), [], [slot], integers=[column])
         return
-    (offsets,) = flow.once(RowOffsets(OUT), [Type.I32])
+    (offsets,) = flow.once(RowOffsets(OUT, is_padded), [Type.I32])
     for start, width in _blocks(len(slots)):
         op = WriteColumns(flow.slot_types[slots[0]], width)
         flow.add(op, [], [offsets, *slots[start : start + width]], integers=[start])
@@ -77,9 +78,10 @@ class RowOffsets(Op):
     """Finds where each row of the tile starts."""
 
     matrix: str
+    padded: bool = False
 
     def trace(self, t: Operands) -> None:
-        t.slots(1).store(t.k.lane.minimum(ROWS - 1) * t.matrices[self.matrix].stride)
+        t.slots(1).store((t.k.lane if self.padded else t.k.lane.minimum(ROWS - 1)) * t.matrices[self.matrix].stride)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from spncompile.lowering.feed import MINUS_INFINITY, ZERO, Feed, Group
 from spncompile.lowering.formulas import Formulas
 from spncompile.lowering.scaled import UNMARKED, Number, Scaled
 from spncompile.lowering.scaled_ops import Combine
+from spncompile.lowering.slopes import Slopes
 from spncompile.lowering.sweeps import Divide, Downward, Share, interleaved, sweep_down, sweep_up
 from spncompile.lowering.tables import ROWS_PER_TASK, FindRows, LookUpRows, by_variable
 
@@ -39,16 +40,19 @@ def totals(real: Type) -> Buffer:
     return Buffer("totals", real, writable=True)
 
 
-def lower(flow: Dataflow, feed: Feed, hard: bool) -> Array:
+def lower(flow: Dataflow, feed: Feed, hard: bool, with_slopes: bool = False) -> Array:
     """Gives, for each of the kernel's totals, its position in the statistics.
 
     Past their end come the weights again, for totals that are a flow only once they are multiplied by the weight.
+    `with_slopes`, each row's log-likelihoods are followed by the derivatives of their seeded total by its values.
     """
     system, circuit = Scaled(flow, Combine.MAX if hard else Combine.ADD), feed.with_positions()
     columns, seeds = map(read_columns, (flow, flow), INPUTS, (circuit.variables, len(circuit.outputs)))
     leaves = _Leaves(system, feed, Bundles(circuit, columns))
     upward = sweep_up(system, leaves.bundles, for_flows=True)
-    write_columns(flow, logs := list(map(system.log, upward.outputs)))
+    logs, slopes = list(map(system.log, upward.outputs)), Slopes(system, columns) if with_slopes else None
+    if not slopes:
+        write_columns(flow, logs)
     roots = [flow.add(Seed(), [system.real], pair)[0] for pair in zip(logs, seeds, strict=True)]
     down = sweep_down(system, circuit, upward, roots, Share.BEST if hard else Share.PROPORTIONAL)
     tallies, lone = _Tallies(flow), []
@@ -65,8 +69,11 @@ def lower(flow: Dataflow, feed: Feed, hard: bool) -> Array:
     for start in range(0, len(lone), TILE_TOTALS):
         slots, positions = zip(*lone[start : start + TILE_TOTALS], strict=True)
         tallies.outer([flow.constant(1.0)], slots, np.array([positions]), max(slots))
-    leaves.tally(tallies, down)
-    return tallies.finish()
+    leaves.tally(tallies, down, slopes)
+    positions = tallies.finish()
+    if slopes:
+        write_columns(flow, [*logs, *slopes.finish()], is_padded=True)  # spare rows have no seed, so they differ
+    return positions
 
 
 class _Table(NamedTuple):
@@ -97,7 +104,7 @@ class _Leaves:
         for group in self._joint:
             correlated.evaluate_from(system, bundles, group, _positions(feed, group.nodes), Type.F64)
 
-    def tally(self, tallies: _Tallies, down: Downward) -> None:
+    def tally(self, tallies: _Tallies, down: Downward, slopes: Slopes | None) -> None:
         flow, real, columns = self.flow, self.system.real, self.bundles.columns
         flows, ready = self._flows(down)
         for nodes, rows, statistics in self._tables:
@@ -110,6 +117,9 @@ class _Leaves:
                 nodes, x = formulas.nodes[at], columns[formulas.variables[at[0]]]
                 terms = flow.add(op, [real] * count, [x], [formulas.shared_anchors[at[0]]])
                 tallies.outer(terms, flows[nodes].tolist(), starts[at] + np.arange(count)[:, None], ready[nodes].max())
+                if slopes:
+                    variable, anchor = int(formulas.variables[at[0]]), formulas.shared_anchors[at[0]]
+                    slopes.add_formulas(formulas.family, variable, anchor, flows[nodes], formulas.coefficients[at])
         for _, nodes, variables, _ in self._joint:
             count, starts = (
                 self.feed.groups[self.feed.group_of[nodes[0]]].statistics.width,
@@ -123,6 +133,8 @@ class _Leaves:
                 tallies.outer(
                     [int(flows[node])], [flow.constant(1.0), *terms], start + np.arange(count)[None], ready[node]
                 )
+                if slopes:
+                    slopes.add_joint(scope, int(flows[node]), list(terms[: len(scope)]), constants)
 
     def _flows(self, down: Downward) -> tuple[Array, Array]:
         """Per leaf: the slot of its flow, and the last slot that goes into it."""
