@@ -64,6 +64,7 @@ class Dialect:
     inline = helper = "static inline"
     tile = "1"
     has_built_ins = False
+    may_lack_wide_products = True  # as some processors do
 
     def __init__(self, name: str, section: str = "") -> None:
         self.name, self.prefix = name, f"{name}_{section}"
@@ -367,7 +368,7 @@ class _Printer:
             function = Function(routine.name, "", list(form.parameters), [], form.result)
             return _Printer(self.dialect, function).text(self.dialect.qualifier(form))
 
-        if routine.by_halves is None:
+        if routine.by_halves is None or not self.dialect.may_lack_wide_products:
             return self.dialect.routine(routine, text(routine))
         both = f"#if {NARROW_MULTIPLIER}\n{text(routine.by_halves)}\n#else\n{text(routine)}\n#endif"
         return self.dialect.routine(routine, both)

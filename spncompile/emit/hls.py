@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from spncompile.emit.c import SHORT, Dialect, bare, scalar_type
+from spncompile.emit.c import SHORT, Dialect, bare, define, scalar_type
 from spncompile.hardware.netlist import Builder
 from spncompile.hardware.rewrites import needs_multiplier
-from spncompile.kernel import Buffer, Type, Value, ir
+from spncompile.kernel import Buffer, Function, Type, Value, ir
 
-MASKED = "add", "sub", "mul", "neg", "shl", "shr", "select", "min", "max"
+MASKED = "add", "sub", "mul", "neg", "shl", "shr", "select", "min", "max", "sum"
+UNIT_PRAGMAS = "    #pragma HLS inline off\n    #pragma HLS pipeline II=1\n"
 FABRIC_PRODUCT = """static inline {type} @({type} a, {type} b)
 {{
     {type} product = a * b;
@@ -19,9 +20,14 @@ FABRIC_PRODUCT = """static inline {type} @({type} a, {type} b)
 class HlsDialect(Dialect):
     """C has no integers of odd widths, so a mask tells the synthesiser which bits it need not build."""
 
-    def __init__(self, name: str, ranges: Builder) -> None:
+    may_lack_wide_products = False
+
+    def __init__(self, name: str, ranges: Builder, unit: Function | None) -> None:
         super().__init__(name)
         self.ranges = ranges
+        self.unit = define(self, unit) if unit else None
+        if self.unit:
+            self.definitions[self.unit] = self.definitions[self.unit].replace("{\n", "{\n" + UNIT_PRAGMAS, 1)
 
     def pointer(self, buffer: Buffer) -> str:
         return f"{'const ' * (not buffer.writable)}{scalar_type(buffer.type)} {buffer.name}[]"
@@ -29,8 +35,12 @@ class HlsDialect(Dialect):
     def operation(self, value: Value, args: list[str]) -> str:
         if value.type.is_float or value.op not in MASKED:
             return super().operation(value, args)
-        is_in_fabric = value.op == "mul" and not needs_multiplier(value)
-        text = self._fabric_product(value.type, args) if is_in_fabric else super().operation(value, args)
+        if value.op == "sum":
+            text = f"{self.unit}({bare(args[0])}, {bare(args[1])})"
+        elif value.op == "mul" and not needs_multiplier(value):
+            text = self._fabric_product(value.type, args)
+        else:
+            text = super().operation(value, args)
         if value.type is Type.BOOL or (bits := self.ranges.bits(value)) >= value.type.bits - value.type.is_signed:
             return text
         mask, sign = (f"{number:#x}{'LL' * (value.type is Type.I64)}" for number in ((1 << bits) - 1, 1 << bits - 1))

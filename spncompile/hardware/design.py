@@ -10,12 +10,12 @@ from numbers import Real
 
 from spncompile.boards import DoesNotFitError
 from spncompile.errors import InputError, UnsupportedError
-from spncompile.firmware import Code, compact
 from spncompile.firmware.tasks import Tasks
 from spncompile.fixed.program import FixedProgram, FixedSource
-from spncompile.hardware import code, estimate, rewrites
+from spncompile.hardware import code, estimate, rewrites, sums
+from spncompile.hardware.code import Listing
 from spncompile.hardware.estimate import Estimate
-from spncompile.hardware.netlist import Builder, Netlist
+from spncompile.hardware.netlist import Netlist
 from spncompile.hardware.parts import Part
 from spncompile.hardware.pipeline import Pipeline
 from spncompile.lowering.scalar import SMALL, ScalarMachine
@@ -48,8 +48,7 @@ class Design:
 
     def __init__(self, program: Program) -> None:
         assert isinstance(program.machine, HardwareMachine)
-        if program.query.name not in QUERIES:
-            raise UnsupportedError(f"an FPGA design answers {' or '.join(QUERIES)}, not {program.query.name}")
+        _require_supported(program.query.name)
         if program.source.options.changeable:
             raise UnsupportedError("an FPGA design has its parameters built in, so it cannot be changeable")
         self.program, self.clock = program, program.machine.clock
@@ -60,6 +59,7 @@ class Design:
     @classmethod
     def each(cls, source: Source, queries: Sequence[str], label: int | None, machine: HardwareMachine) -> list[Design]:
         def program(query: str) -> Program:
+            _require_supported(query)
             own = label if query == "predict_proba" else None
             if isinstance(source, FixedSource):
                 return FixedProgram(source, query, machine, own)
@@ -73,28 +73,26 @@ class Design:
 
     @property
     def estimate(self) -> Estimate:
-        return self._engine_estimate if self.is_engine else self._unrolled_estimate.reused(self.reuse)
+        if self.is_engine:
+            return self._engine_estimate
+        if self.reuse == 1 and isinstance(self.program, FixedProgram):
+            return self._flat_estimate
+        return self._shareable_estimate.reused(self.reuse)
 
-    def code(self, prefix: str) -> tuple[Code, Builder]:
+    def listing(self, prefix: str) -> Listing:
         if self.is_engine:
             return self._engine
         self.require_fit()
-        if isinstance(self.program, FixedProgram):
-            return code.of_netlist(self.netlist, self.program, prefix), self.netlist.builder
-        return self._unrolled_floats
-
-    @cached_property
-    @collector_paused()
-    def netlist(self) -> Netlist:
-        program = self.program
-        assert isinstance(program, FixedProgram)
-        return rewrites.optimised(Netlist.of(FixedProgram(program.source, program.query.name, LOGIC, program.label)))
+        if not isinstance(self.program, FixedProgram):
+            return self._unrolled_floats
+        netlist, unit = (self._flat, None) if self.reuse == 1 else self._outlined
+        return code.of_netlist(netlist, unit, self.program, prefix)
 
     @cached_property
     @collector_paused()
     def pipeline(self) -> Pipeline:
         self.require_fit()
-        return Pipeline(rewrites.lowered(self.netlist), self.clock)
+        return Pipeline(rewrites.lowered(self._flat), self.clock)
 
     def require_fit(self, part: Part | None = None) -> None:
         """Without a part, only the limit on unrolling is checked."""
@@ -113,9 +111,9 @@ class Design:
 
         engine = self._engine_estimate
         factors = range(self.reuse + 1, engine.interval if self.can_unroll else 0)
-        at = bisect_left(factors, True, key=lambda factor: fits(self._unrolled_estimate.reused(factor)))
+        at = bisect_left(factors, True, key=lambda factor: fits(self._shareable_estimate.reused(factor)))
         if at < len(factors):
-            area = self._unrolled_estimate.reused(factors[at]).area
+            area = self._shareable_estimate.reused(factors[at]).area
             return f"With --target hls --reuse {factors[at]} it fits, in about {area}"
         if fits(engine):
             return (
@@ -123,24 +121,50 @@ class Design:
             )
         return "No reuse factor makes it fit: choose a larger part, or shrink the model with `spncompile prune`"
 
-    @cached_property
-    @collector_paused()
-    def _engine(self) -> tuple[Code, Builder]:
-        return (looping := compact(self.program)), code.ranges_in(looping)
+    def _for_logic(self) -> FixedProgram:
+        program = self.program
+        assert isinstance(program, FixedProgram)
+        return FixedProgram(program.source, program.query.name, LOGIC, program.label)
 
     @cached_property
-    def _unrolled_floats(self) -> tuple[Code, Builder]:
+    @collector_paused()
+    def _flat(self) -> Netlist:
+        return rewrites.optimised(Netlist.of(Tasks(self._for_logic())))
+
+    @cached_property
+    @collector_paused()
+    def _outlined(self) -> tuple[Netlist, Netlist | None]:
+        return sums.outlined(self._for_logic())
+
+    @cached_property
+    def _unrolled_floats(self) -> Listing:
         return code.unrolled(Tasks(self.program))
 
     @cached_property
     @collector_paused()
-    def _engine_estimate(self) -> Estimate:
-        looping, ranges = self._engine
-        return estimate.of_engine(looping, Tasks(self.program), ranges, self.clock)
+    def _engine(self) -> Listing:
+        return code.engine(self.program)
 
     @cached_property
     @collector_paused()
-    def _unrolled_estimate(self) -> Estimate:
-        if isinstance(self.program, FixedProgram):
-            return estimate.of_pipeline(self.pipeline, sum(map(self.netlist.builder.bits, self.netlist.outputs)))
-        return estimate.of_straight_line(*self._unrolled_floats, self.clock)
+    def _flat_estimate(self) -> Estimate:
+        return estimate.of_pipeline(self.pipeline)
+
+    @cached_property
+    @collector_paused()
+    def _shareable_estimate(self) -> Estimate:
+        if not isinstance(self.program, FixedProgram):
+            return estimate.of_straight_line(self._unrolled_floats.code, self._unrolled_floats.ranges, self.clock)
+        netlist, unit = self._outlined
+        each = estimate.of_datapath(Pipeline(rewrites.lowered(unit), self.clock)) if unit else None
+        return estimate.of_pipeline(Pipeline(rewrites.lowered(netlist), self.clock, each.depth if each else 0), each)
+
+    @cached_property
+    @collector_paused()
+    def _engine_estimate(self) -> Estimate:
+        return estimate.of_engine(self._engine.code, Tasks(self.program), self._engine.ranges, self.clock)
+
+
+def _require_supported(query: str) -> None:
+    if query not in QUERIES:
+        raise UnsupportedError(f"an FPGA design answers {' or '.join(QUERIES)}, not {query}")

@@ -16,9 +16,8 @@ from spncompile.hardware.rewrites import LIMB_BITS, LUT_ENTRIES, needs_multiplie
 from spncompile.kernel import Buffer, Function, Value, ir
 
 KINDS = {"add": "adders", "sub": "adders", "neg": "adders", "mul": "multipliers", "fma": "multipliers"}
-KINDS |= {"div": "dividers", "select": "multiplexers", "table": "tables"}
+KINDS |= {"div": "dividers", "select": "multiplexers", "table": "tables", "sum": "sum units"}
 KINDS |= dict.fromkeys((*ir.COMPARISONS, "min", "max"), "comparators")
-SHARED = "add", "sub", "mul"  # the operators whose number a reuse factor limits
 MULTIPLEXER = 1 / 3  # LUTs for each bit of each input
 SHIFT_REGISTER = 3, 32  # the fewest and the most stages that one LUT delays a bit by
 BLOCK_SHAPES = {512: 36, 1024: 18, 2048: 9, 4096: 4, 8192: 2, 16384: 1}
@@ -29,27 +28,34 @@ CONTROL = Area(300, 300)  # of an engine
 ACCESS_CLOCKS, TASK_CLOCKS = 1, 4
 
 
+class Pool(NamedTuple):
+    """The operators of one kind that a reuse factor shares."""
+
+    size: int
+    area: Area  # of them all
+    operand_bits: int  # that then pass through multiplexers
+
+
 class Estimate(NamedTuple):
     operators: Counter[str]
     table_bits: int
     depth: int  # clocks from a row to its result
     interval: int  # clocks from a row to the next
     area: Area
-    shareable: Area = Area()  # the part of it that a reuse factor divides
-    operand_bits: int = 0  # that would then pass through multiplexers
+    pools: dict[str, Pool]
 
     def reused(self, factor: int) -> Estimate:
         """Each shared operator serves so many operations, and a register holds a value for so many clocks."""
-        if factor == 1:
-            return self
-        kept = Area.total([self.area, self.shareable.times(1 / factor - 1)])
-        luts = kept.luts + self.operand_bits * MULTIPLEXER * (1 - 1 / factor)
-        flip_flops = max(self.area.flip_flops / factor, min(self.area.flip_flops, self.operand_bits / 2))
-        operators = Counter(self.operators)
-        for kind in {KINDS[op] for op in SHARED} & set(operators):
-            operators[kind] = math.ceil(operators[kind] / factor)
-        area = Area(luts, flip_flops, math.ceil(kept.dsps), kept.block_rams)
-        return Estimate(operators, self.table_bits, self.depth + factor - 1, factor, area)
+        operators, parts, waiting = Counter(self.operators), [], 0.0
+        for kind, pool in self.pools.items():
+            kept = math.ceil(pool.size / factor)
+            operators[kind] -= pool.size - kept
+            multiplexed = pool.operand_bits * (1 - kept / pool.size)
+            parts += [pool.area.times(kept / pool.size), Area(multiplexed * MULTIPLEXER)]
+            waiting += multiplexed / 2
+        rest = Area.total([self.area, *(pool.area.times(-1) for pool in self.pools.values())])
+        rest = rest._replace(flip_flops=max(rest.flip_flops / factor, min(rest.flip_flops, waiting)))
+        return Estimate(operators, self.table_bits, self.depth + factor - 1, factor, Area.total([rest, *parts]), {})
 
     def lines(self) -> list[str]:
         return [
@@ -61,7 +67,20 @@ class Estimate(NamedTuple):
         ]
 
 
-def of_pipeline(pipeline: Pipeline, result_bits: int) -> Estimate:
+def is_shared(value: Value) -> bool:
+    """Whether it costs more than the multiplexers that sharing it takes."""
+    return value.op in ("mul", "sum") or (value.type.is_float and value.op in ("add", "sub", "fma"))
+
+
+def of_pipeline(pipeline: Pipeline, unit: Estimate | None = None) -> Estimate:
+    """With the queue of its results. `unit` is for one of its sums."""
+    result_bits = sum(map(pipeline.netlist.builder.bits, pipeline.netlist.outputs))
+    queue_luts = result_bits * math.ceil(pipeline.queue / LUT_ENTRIES) * 4 / 3
+    frame, datapath = Area(queue_luts + 20, result_bits + pipeline.depth + 20), of_datapath(pipeline, unit)
+    return datapath._replace(depth=pipeline.latency, area=Area.total([datapath.area, frame]))
+
+
+def of_datapath(pipeline: Pipeline, unit: Estimate | None = None) -> Estimate:
     netlist, b = pipeline.netlist, pipeline.netlist.builder
     tables = [value for value in netlist.values if value.op == "table"]
     planes = {table: table.planes() for table in {value.detail for value in tables}}
@@ -74,10 +93,9 @@ def of_pipeline(pipeline: Pipeline, result_bits: int) -> Estimate:
         bits = len(set(planes[value.detail]) - {0}) if value.op == "table" else b.bits(value) - _low_zeros(value)
         waits = [stop - start for start, stop in pairwise(sorted({0, *taps}))]
         areas += [_delay_line(bits, wait + (value.op == "input" and not at)) for at, wait in enumerate(waits)]
-    queue_luts = result_bits * math.ceil(pipeline.queue / LUT_ENTRIES) * 4 / 3
-    areas.append(Area(queue_luts + 20, result_bits + pipeline.depth + 20))
     table_bits = sum(len(value.detail.entries) * value.detail.bits for value in tables)
-    return _with_operators(b, netlist.values, areas, table_bits, pipeline.latency)
+    table_bits += unit.table_bits if unit else 0
+    return _with_operators(b, netlist.values, areas, table_bits, pipeline.depth, unit)
 
 
 def of_straight_line(code: Code, b: Builder, nanoseconds: float) -> Estimate:
@@ -133,13 +151,22 @@ def values_in(function: Function) -> list[Value]:
     return values
 
 
-def _with_operators(b: Builder, values: list[Value], areas: list[Area], table_bits: int, depth: int) -> Estimate:
+def _with_operators(
+    b: Builder, values: list[Value], areas: list[Area], table_bits: int, depth: int, unit: Estimate | None = None
+) -> Estimate:
+    def area_of(members: list[Value]) -> Area:
+        return Area.total([unit.area if unit and value.op == "sum" else _operator(b, value) for value in members])
+
+    def pool(members: list[Value]) -> Pool:
+        operands = [arg for value in members for arg in value.args[: 2 + (value.op == "fma")]]
+        return Pool(len(members), area_of(members), sum(32 if arg.type.is_float else b.bits(arg) for arg in operands))
+
+    shared = defaultdict(list)
+    for value in filter(is_shared, values):
+        shared[KINDS[value.op]].append(value)
     operators = Counter(KINDS[value.op] for value in values if value.op in KINDS)
-    shared = [value for value in values if value.op in SHARED]
-    shareable = Area.total([Area(), *(_operator(b, value) for value in shared)])
-    area = Area.total([*areas, shareable, *(_operator(b, value) for value in values if value.op not in SHARED)])
-    operand_bits = sum(32 if arg.type.is_float else b.bits(arg) - _low_zeros(arg) for v in shared for arg in v.args)
-    return Estimate(operators, table_bits, depth, 1, area, shareable, operand_bits)
+    pools = {kind: pool(members) for kind, members in shared.items()}
+    return Estimate(operators, table_bits, depth, 1, Area.total([*areas, area_of(values)]), pools)
 
 
 def _operator(b: Builder, value: Value) -> Area:

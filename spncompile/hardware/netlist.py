@@ -1,6 +1,7 @@
 """Fixed-point straight-line code as a graph of pure integer values, each with a known range and so a width.
 
-Two ops join those of the kernel IR: an "input" is a column of the row, and a "table" is a function of one value.
+Three ops join those of the kernel IR. An "input" is a column of the row, and a "table" is a function of one value.
+A "sum" is the work of a shared unit (sums.py) on two values; a third operand, if it has one, spells that work out.
 """
 
 from __future__ import annotations
@@ -11,13 +12,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from spncompile.arrays import Array
 from spncompile.firmware.inline import straight_line
 from spncompile.firmware.tasks import Tasks
-from spncompile.kernel import Type, Value, ir
+from spncompile.kernel import Buffer, Type, Value, ir
 from spncompile.kernel.folding import Bounds, Folder
 from spncompile.kernel.specialise import Specialiser
 from spncompile.lowering.columns import OUT
-from spncompile.program import Program
 
 I32 = Type.I32
 Operands = Mapping[Value, Sequence[Value]]
@@ -107,37 +108,51 @@ class Builder(Folder):
         """Finds the range of a value that was built elsewhere, from those of its operands."""
         self.bounds[value] = self._range(value.op, value.type, value.args)
 
+    def _simplified(self, op: str, type: Type, args: tuple[Value, ...]) -> Value | None:
+        is_solved = op == "sum" and len(args) == 3 and args[2].op in ("table", "constant")
+        return args[2] if is_solved else super()._simplified(op, type, args)
+
+    def _range(self, op: str, type: Type, args: tuple[Value, ...]) -> Bounds:
+        if op == "sum":
+            return self.bounds_of(args[2]) if len(args) == 3 else type.limits
+        return super()._range(op, type, args)
+
 
 class Netlist:
     def __init__(self, builder: Builder, outputs: Sequence[Value]) -> None:
         self.builder, self.outputs = builder, outputs
 
     @classmethod
-    def of(cls, program: Program) -> Netlist:
-        tasks, specialiser, builder = Tasks(program), Specialiser(expands=True), Builder()
-        (body,), row = straight_line(tasks, specialiser, math.inf), tasks.matrices["x"].buffer
-        memories = {buffer: numbers.tolist() for buffer, numbers in specialiser.tables().items()}
-        sources = {s.result: s.source for s in body if isinstance(s, ir.Pin) and isinstance(s.source, ir.Element)}
+    def of(cls, tasks: Tasks) -> Netlist:
+        program, specialiser, builder = tasks.program, Specialiser(expands=True), Builder()
+        specialiser.folder = Builder()
+        (body,) = straight_line(tasks, specialiser, math.inf)
+        builder.bounds = specialiser.folder.bounds
         stores = [(s.target, s.value) for s in body if isinstance(s, ir.Store) and isinstance(s.target, ir.Element)]
         results = {target.base.detail: value for target, value in stores if target.buffer.name == OUT}
+        outputs = [results[column] for column in range(program.width)]
+        return cls(builder, outputs).translated(body, specialiser.tables(), program.row.limits)
 
-        def translate(value: Value, args: Sequence[Value]) -> Value:
+    def translated(self, body: list[ir.Statement], tables: Mapping[Buffer, Array], inputs: Bounds) -> Netlist:
+        """What the body reads from memory becomes a table, or else an input within these bounds."""
+        b, memories = self.builder, {buffer: numbers.tolist() for buffer, numbers in tables.items()}
+        sources = {s.result: s.source for s in body if isinstance(s, ir.Pin) and isinstance(s.source, ir.Element)}
+
+        def rule(value: Value, args: Sequence[Value]) -> Value:
             if value.op == "constant":
-                return builder.constant(value.detail, value.type)
+                return b.constant(value.detail, value.type)
             if value not in sources:
-                return builder.apply(value.op, value.type, *args)
+                return b.apply(value.op, value.type, *args)
             buffer, base = sources[value].buffer, sources[value].base.detail
-            if buffer == row:
-                builder.bounds[read := Value("input", I32, False, (), base)] = row.type.limits
-            else:
-                first, last = builder.bounds_of(args[0])
+            if buffer in memories:
+                first, last = b.bounds_of(args[0])
                 first = max(first, -base)
-                read = builder.table(args[0], first, memories[buffer][base + first : base + last + 1], I32)
-            return builder.apply("convert", value.type, read)
+                read = b.table(args[0], first, memories[buffer][base + first : base + last + 1], I32)
+            else:
+                b.bounds[read := Value("input", I32, False, (), base)] = inputs
+            return b.apply("convert", value.type, read)
 
-        builder.bounds = specialiser.folder.bounds
-        indices = {pin: [source.index] for pin, source in sources.items() if source.index is not None}
-        return cls(builder, [results[column] for column in range(program.width)]).rewritten(translate, indices)
+        return self.rewritten(rule, {pin: [at.index] for pin, at in sources.items() if at.index is not None})
 
     @cached_property
     def values(self) -> list[Value]:

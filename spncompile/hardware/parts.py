@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import NamedTuple
 
@@ -21,14 +22,14 @@ class Area(NamedTuple):
 
     @classmethod
     def total(cls, parts: list[Area]) -> Area:
-        return cls(*map(sum, zip(*parts, strict=True)))
+        return cls(*map(math.fsum, zip(*parts, strict=True)))
 
     def times(self, factor: float) -> Area:
         return Area(*(count * factor for count in self))
 
     def shortages(self, capacity: Area) -> list[str]:
         counts = zip(self, capacity, LABELS, strict=True)
-        return [f"{needed:,.0f} {label} of {there:,}" for needed, there, label in counts if needed > there]
+        return [f"{needed:,.0f} {label} of {there:,}" for needed, there, label in counts if round(needed) > there]
 
     def __str__(self) -> str:
         return ", ".join(f"{count:,.0f} {label}" for count, label in zip(self, LABELS, strict=True))

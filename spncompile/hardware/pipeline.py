@@ -47,10 +47,12 @@ class Pipeline:
     consumes is computed as early as it can be.
     """
 
-    def __init__(self, netlist: Netlist, nanoseconds: float) -> None:
+    def __init__(self, netlist: Netlist, nanoseconds: float, sum_stages: int = 0) -> None:
         self.netlist, self._budget = netlist, round(nanoseconds * 1000) - REGISTER
         self._delays = {value: delay(netlist.builder, value) for value in netlist.values}
         self.blocks = set(filter(is_in_block_memory, netlist.values))
+        self._clocked = dict.fromkeys(self.blocks, BLOCK_STAGES)  # what has registers of its own, and how many
+        self._clocked |= {value: sum_stages for value in netlist.values if value.op == "sum"}
         self.stages: dict[Value, int] = {}
         self._ready: dict[Value, tuple[int, int]] = {}  # in which stage it can be read, and how long after the clock
         following = self._stages_after()
@@ -84,8 +86,8 @@ class Pipeline:
         following = {}
         for value in reversed(self.netlist.values):
             stage, spent = needs[value]
-            if value in self.blocks:
-                stage, spent = stage + BLOCK_STAGES, 0
+            if value in self._clocked:
+                stage, spent = stage + self._clocked[value], 0
             elif not self._chains(value, spent):
                 stage, spent = stage + 1, 0
             following[value], need = stage, (stage, spent + self._delays[value])
@@ -101,7 +103,8 @@ class Pipeline:
         if args and stage < latest and b.bits(value) > sum(b.bits(arg) / self.netlist.uses[arg] for arg in args):
             stage, start = latest, 0
         self.stages[value] = stage
-        self._ready[value] = (stage + BLOCK_STAGES, 0) if value in self.blocks else (stage, start + self._delays[value])
+        clocks = self._clocked.get(value)
+        self._ready[value] = (stage + clocks, 0) if clocks else (stage, start + self._delays[value])
 
     def _chains(self, value: Value, others: int) -> bool:
         """Whether it can share a stage with logic that takes this long."""

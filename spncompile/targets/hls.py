@@ -15,7 +15,7 @@ from spncompile.emit.hls import HlsDialect
 from spncompile.errors import InputError
 from spncompile.firmware import Code
 from spncompile.hardware.design import DEFAULT_CLOCK, Design, HardwareMachine
-from spncompile.hardware.estimate import SHARED, values_in
+from spncompile.hardware.estimate import is_shared, values_in
 from spncompile.hardware.parts import DEFAULT_PART, Part
 from spncompile.hardware.vectors import ROWS, vectors
 from spncompile.kernel import Buffer, Type, Value
@@ -49,8 +49,8 @@ class HlsSource:
     """NAME.h and NAME.c."""
 
     def __init__(self, design: Design, name: str, interface: str) -> None:
-        program, (code, ranges) = design.program, design.code(f"{name}_")
-        dialect = HlsDialect(name, ranges)
+        program, (code, ranges, unit) = design.program, design.listing(f"{name}_")
+        dialect = HlsDialect(name, ranges, unit)
         local = set(code.function.parameters)
         tables = {
             f"{name}_" * (buffer in local) + buffer.name: (buffer, table) for buffer, table in code.tables.items()
@@ -66,7 +66,7 @@ class HlsSource:
             "rows": self.rows,
             "results": self.results,
             "interval": max(design.reuse, self.least_interval),
-            "limits": _limits(code, design.reuse) if design.reuse > 1 and not design.is_engine else {},
+            "limits": _limits(code, dialect.unit, design.reuse) if design.reuse > 1 and not design.is_engine else {},
             "tables": tables,
             "workspace": code.workspace,
             "call": f"{define(dialect, code.function, 'datapath')}({', '.join(arguments)})",
@@ -82,14 +82,16 @@ class HlsSource:
         return render(f"hls/{template}.j2", **self.values, **others)
 
 
-def _limits(code: Code, reuse: int) -> dict[str, int]:
+def _limits(code: Code, unit: str | None, reuse: int) -> dict[str, int]:
     """How many of each operator it takes to do a row's work in so many clocks."""
 
     def operators(value: Value) -> list[str]:
+        if value.op == "sum":
+            return [f"function instances={unit}"]
         prefix = {Type.F32: "f", Type.F64: "d"}.get(value.type, "")
-        return [prefix + op for op in (("mul", "add") if value.op == "fma" else (value.op,)) if op in SHARED]
+        return [f"operation instances={prefix}{op}" for op in (("mul", "add") if value.op == "fma" else (value.op,))]
 
-    counts = Counter(operator for value in values_in(code.function) for operator in operators(value))
+    counts = Counter(operator for value in filter(is_shared, values_in(code.function)) for operator in operators(value))
     return {operator: math.ceil(count / reuse) for operator, count in sorted(counts.items())}
 
 
