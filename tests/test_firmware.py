@@ -42,6 +42,15 @@ def test_every_query_in_both_forms(seed, optimize):
     ), report
 
 
+@pytest.mark.parametrize("first", [-9, -3, -1, 0, 1, 5])
+def test_whole_bins_at_every_edge(first):
+    breaks = np.arange(first, first + 4, dtype=np.float32)
+    circuit = spn.Histogram(breaks, [0.2, 0.5, 0.3], scope=0)
+    edges = np.concatenate([breaks, [breaks[0] - 1, breaks[-1] + 1, 0, -0.0, 3e38, -3e38]], dtype=np.float32)
+    x = np.concatenate([edges, np.nextafter(edges, -99), np.nextafter(edges, 99), [np.nan, np.inf, -np.inf]])
+    assert (report := spn.verify(circuit, x[:, None], optimize="speed")), report
+
+
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("optimize", FORMS)
 @pytest.mark.parametrize("precision", ["float32", "fixed"])

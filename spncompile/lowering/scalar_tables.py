@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spncompile.circuit import LeafGroup
-from spncompile.kernel import Type, Value
+from spncompile.kernel import Tracer, Type, Value
 from spncompile.lowering.bundles import Bundles
 from spncompile.lowering.codings import Coding, Join, Search, codings
 from spncompile.lowering.dataflow import Dataflow, Operands, RowOp, Slot
@@ -46,7 +46,8 @@ def _state(flow: Dataflow, coding: Coding, x: Slot, guard: Slot) -> tuple[Slot, 
     type, points = Type.U8 if coding.states <= 256 else Type.I32, coding.points
     if coding.encoder is None:
         return flow.add(Search(0, type), [type], [x], points, len(points), [len(points)])[0], guard
-    op = Rank(coding.encoder.exact, type)
+    is_plain = coding.encoder.exact or is_compact(flow.setting.machine) or points[-1] < 0
+    op = (Rank if is_plain else QuickRank)(coding.encoder.exact, type)
     state, guard = flow.add(op, [type, flow.setting.real], [x, guard], [points[0], len(points)])
     return state, guard
 
@@ -61,12 +62,16 @@ class Rank(RowOp):
     def trace(self, t: Operands) -> None:
         outputs, inputs = t.slots(2), t.slots(2)
         x, first, count = inputs.load(0, t.row), t.constants.value(0), t.constants.value(1)
+        state, guard = self.placed(t.k, x, first, count, inputs.load(1))
+        outputs.store(state.to(self.type), guard)
+
+    def placed(self, k: Tracer, x: Value, first: Value, count: Value, so_far: Value) -> tuple[Value, Value]:
         place, is_usual = self._matched(x, first, count) if self.exact else self._floored(x, first, count)
-        state, guard = t.k.variable("state", place, varying=True), t.k.variable("guard", inputs.load(1))
-        with t.k.when((~is_usual).any()):
+        state, guard = k.variable("state", place, varying=True), k.variable("guard", so_far)
+        with k.when((~is_usual).any()):
             state.set(count.to(Type.I32))
             guard.set(guard.get().where(x.is_nan(), 0))
-        outputs.store(state.get().to(self.type), guard.get())
+        return state.get(), guard.get()
 
     @staticmethod
     def _matched(x: Value, first: Value, count: Value) -> tuple[Value, Value]:
@@ -82,3 +87,21 @@ class Rank(RowOp):
         whole = held.to(Type.I32)
         place = (whole - 1).where(held < whole.to(x.type), whole) - first.to(Type.I32)
         return place, (x - x).equals(0)
+
+
+@dataclass(frozen=True)
+class QuickRank(Rank):
+    """For bins. Floats that are not negative are in the order of their bits, so one comparison finds those in range."""
+
+    def placed(self, k: Tracer, x: Value, first: Value, count: Value, so_far: Value) -> tuple[Value, Value]:
+        bits = Type.U32 if x.type is Type.F32 else Type.U64
+        low, high = first.where(first > 0, 0).bitcast(bits), (first + count).bitcast(bits)
+        is_inside = x.bitcast(bits) - low < high - low
+        state, guard = k.variable("state", Type.I32(0), varying=True), k.variable("guard", so_far)
+        with k.when(is_inside.any()):
+            state.set(x.to(Type.I32) - first.to(Type.I32))
+        with k.when((~is_inside).any()):
+            place, is_possible = super().placed(k, x, first, count, so_far)
+            state.set(place)
+            guard.set(is_possible)
+        return state.get(), guard.get()
