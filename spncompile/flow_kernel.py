@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from spncompile.lowering import statistics
 from spncompile.lowering.codings import LARGEST_INTEGER
 from spncompile.lowering.columns import WriteColumns
 from spncompile.lowering.dataflow import CODE, Dataflow, Matrix, Setting
-from spncompile.lowering.feed import LEAST_WEIGHT, RESERVED, Feed
+from spncompile.lowering.feed import LEAST_WEIGHT, RESERVED, RESERVED_VALUES, Feed, Group
 from spncompile.lowering.queries import Query
 from spncompile.memory import aligned_zeros, collector_paused
 from spncompile.program import Program, Source
@@ -35,7 +36,11 @@ PARTS = 4  # vectors of rows per tile
 TILE = 64  # shares of rows are multiples of every processor's tile
 ROUND_WORK = 1 << 31  # rows times edges that a thread does between chances to hear an interrupt
 MOST_ROWS_TALLIED = 1 << 15  # by a thread, before its totals move to float64
+PIECE = 1 << 16  # numbers that are moved at a time, so that they stay in cache
+FEWEST_TO_SHARE = 1 << 19  # parameters; fewer are refitted and moved by one thread
 LEAST_FLOW = 1e-15  # a node that less has reached keeps its parameters
+
+Each = Callable[[Callable[[Any], None], Sequence[Any]], None]  # calls a function on every item, in any order
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,11 @@ class FlowKernel:
         self._feed = Feed(source.circuit, real)
         self.groups = self._feed.groups
         self._program = _Program(self._feed, hard, slopes)
-        self._tables = _Tables(self._program.schedule, self._feed)
+        helpers = self.threads if len(self._feed.circuit.parameters) >= FEWEST_TO_SHARE else 1
+        self._each: Each = partial(_each, threads=helpers)
+        self._tables = _Tables(self._program.schedule, self._feed, self._each)
+        size = self._feed.statistic_count + len(RESERVED) + self._feed.weights
+        self._collector = _Collector(self._program.positions, size, self._each)
         self._codes: dict[Type, Code] = {}
         self._workers: list[_Worker] = []
         self.set_parameters(self._feed.circuit.parameters)
@@ -158,7 +167,8 @@ class FlowKernel:
         `least_stdev` is for all variables, or for each.
         """
         parameters, stdevs = np.empty_like(self.parameters), np.broadcast_to(least_stdev, self._feed.circuit.variables)
-        for group in self.groups:
+
+        def refit_group(group: Group) -> None:
             p, totals = group.parameters.of(self.parameters), group.statistics.of(statistics.totals)
             is_reached = (totals.sum(axis=1) if group.counts_outcomes else totals[:, 0]) > LEAST_FLOW
             at: Any = slice(None) if is_reached.all() else is_reached
@@ -173,6 +183,8 @@ class FlowKernel:
             if at is is_reached:
                 new[:] = p
             new[at] = fitted if step == 1 else p[at] + step * (fitted - p[at])
+
+        self._each(refit_group, self.groups)
         return parameters
 
     def _run(self, x: Array, seeds: Array | None) -> tuple[Array, Floats]:
@@ -183,10 +195,7 @@ class FlowKernel:
         code, logs = self._code(stored), np.empty((len(x) + TILE, width), self.precision)[: len(x)]
         even = -(-len(x) // self.threads)
         share = -(-max(1, min(even, ROUND_WORK // (circuit.edges + 1), MOST_ROWS_TALLIED)) // TILE) * TILE
-        busy, size = (
-            min(self.threads, -(-len(x) // share)),
-            self._feed.statistic_count + len(RESERVED) + self._feed.weights,
-        )
+        busy = min(self.threads, -(-len(x) // share))
         while len(self._workers) < busy:
             self._workers.append(_Worker(self._tables, code, len(positions)))
 
@@ -195,32 +204,17 @@ class FlowKernel:
             rows = np.require(x[part], stored.dtype, ["C", "A"])
             self._workers[worker].run(code, rows, None if seeds is None else seeds[part], logs[part])
 
-        raw: Array = np.zeros(0)
+        raw = np.zeros(0 if seeds is None else self._collector.size)
         stride, rounds = share * max(busy, 1), max(1, MOST_ROWS_TALLIED // share)
         try:
             for number, first in enumerate(range(0, len(x), stride), 1):
                 in_parallel(run_share, deque(enumerate(range(first, min(first + stride, len(x)), share))), busy)
                 if seeds is not None and (number % rounds == 0 or first + stride >= len(x)):
-                    part = np.bincount(positions, self._collected(busy), size)
-                    raw = raw + part if len(raw) else part
+                    self._collector.move([worker.totals for worker in self._workers[:busy]], raw)
         except BaseException:
             self._workers.clear()  # their totals are those of some of the rows
             raise
-        return logs, raw if len(raw) or seeds is None else np.zeros(size)
-
-    def _collected(self, busy: int) -> Floats:
-        """The workers' totals, which start again from zero."""
-        first, *others = (worker.totals for worker in self._workers[:busy])
-        self._sum[:] = first
-        for totals in others:
-            np.add(self._sum, totals, out=self._sum)
-        for totals in (first, *others):
-            totals.fill(0)
-        return self._sum
-
-    @cached_property
-    def _sum(self) -> Floats:
-        return aligned_zeros(len(self._program.positions), np.dtype(float))
+        return logs, raw
 
     def _code(self, stored: Type) -> Code:
         if stored not in self._codes:
@@ -249,8 +243,8 @@ class _Program(Program):
 class _Tables:
     """The tables that all threads read."""
 
-    def __init__(self, plan: Schedule, feed: Feed) -> None:
-        self._feed, self.real = feed, feed.real
+    def __init__(self, plan: Schedule, feed: Feed, each: Each) -> None:
+        self._feed, self.real, self._each = feed, feed.real, each
         tables = dict(zip(plan.tables, aligned(list(plan.tables.values())), strict=True))
         self.both_sweeps = list(tables.values())[:-1]
         (upward := tables[CODE].copy())[0] = max(
@@ -264,19 +258,46 @@ class _Tables:
             fixed.append(tables[buffer][positions < 0])
             positions[positions < 0] = size + np.arange(len(fixed[-1]))
             size += len(fixed[-1])
-            self._gathers.append((tables[buffer], positions))
+            self._gathers += [(tables[buffer][piece], positions[piece]) for piece in _pieces(len(positions))]
         self._values = aligned_zeros(size, np.result_type(*(table for table, _ in self._gathers)))
-        self._values[feed.size :] = np.concatenate(fixed)
+        self._values[RESERVED], self._values[feed.size :] = RESERVED_VALUES, np.concatenate(fixed)
 
     def fill(self, parameters: Floats) -> None:
-        self._feed.fill(self._values, parameters)
-        for table, positions in self._gathers:
-            self._values.astype(table.dtype, copy=False).take(positions, out=table, mode="clip")
+        self._each(partial(self._feed.fill, self._values, parameters), self._feed.groups)
+        self._each(self._gather, self._gathers)
+
+    def _gather(self, piece: tuple[Array, Array]) -> None:
+        table, positions = piece
+        with np.errstate(over="ignore"):
+            table[:] = self._values.take(positions, mode="clip")
+
+
+class _Collector:
+    """Brings the kernel's totals to their places among the statistics. Few places have several, so it is a gather."""
+
+    def __init__(self, positions: Array, size: int, each: Each) -> None:
+        self.size, self._each, totals = size, each, np.arange(len(positions))
+        self._sources = np.full(size, len(positions))  # a spare total, which stays zero
+        self._sources[positions] = totals
+        self._repeats = np.flatnonzero((self._sources[positions] != totals) & (positions >= len(RESERVED)))
+        self._repeated = positions[self._repeats]
+
+    def move(self, workers: list[Array], statistics: Floats) -> None:
+        """Adds each worker's totals to the statistics, and clears them."""
+
+        def gather(piece: slice) -> None:
+            for totals in workers:
+                statistics[piece] += totals.take(self._sources[piece], mode="clip")
+
+        self._each(gather, _pieces(self.size))
+        for totals in workers:
+            np.add.at(statistics, self._repeated, totals[self._repeats].astype(float))
+        self._each(lambda totals: totals.fill(0), workers)
 
 
 class _Worker:
     def __init__(self, tables: _Tables, code: Code, totals: int) -> None:
-        self.totals, workspace = aligned_zeros(totals, tables.real.dtype), code.workspace()
+        self.totals, workspace = aligned_zeros(totals + 1, tables.real.dtype), code.workspace()
         self._upward = Thread([*tables.upward_sweep, self.totals], workspace)
         self._both = Thread([*tables.both_sweeps, self.totals], workspace)
 
@@ -286,6 +307,15 @@ class _Worker:
         frame[0:3] = x.shape[1], 0 if seeds is None else seeds.shape[1], logs.shape[1]
         seeds = np.zeros(logs.shape[1], logs.dtype) if seeds is None else seeds
         code.entry(frame, pointer(x), pointer(seeds), pointer(logs), len(x))
+
+
+def _pieces(count: int) -> list[slice]:
+    return [slice(start, start + PIECE) for start in range(0, count, PIECE)]
+
+
+def _each(work: Callable[[Any], None], items: Sequence[Any], threads: int) -> None:
+    """NumPy releases the interpreter's lock, so threads can share its work on large arrays."""
+    in_parallel(lambda at, _: work(items[at]), deque((at, 0) for at in range(len(items))), threads)
 
 
 def _suits_float32(circuit: Circuit) -> bool:

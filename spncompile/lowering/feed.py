@@ -23,6 +23,7 @@ from spncompile.lowering import correlated
 from spncompile.lowering.dataflow import POSITION
 
 ZERO, MINUS_INFINITY = RESERVED = range(2)  # positions in the feed. Among the statistics, they take what is not wanted
+RESERVED_VALUES = 0, -np.inf
 GROUP_PARAMETERS = 1 << 16  # so that the temporary arrays of a group stay in cache
 LEAST_WEIGHT = {Type.F32: -32.0, Type.F64: -300.0}  # bits
 
@@ -75,11 +76,9 @@ class Feed:
             self.size, self.statistic_count = group.constants.stop, group.statistics.stop
         self.weights = sum(group.parameters.rows * group.parameters.width for group in self.groups if not group.family)
 
-    def fill(self, feed: Array, parameters: Floats) -> None:
-        feed[ZERO], feed[MINUS_INFINITY] = 0, -np.inf
+    def fill(self, feed: Array, parameters: Floats, group: Group) -> None:
         with np.errstate(over="ignore"):
-            for group in self.groups:
-                group.constants.of(feed)[:] = self._constants(group, group.parameters.of(parameters))
+            group.constants.of(feed)[:] = self._constants(group, group.parameters.of(parameters))
 
     def with_positions(self) -> Circuit:
         """The circuit with, for each weight, its position in the feed. That is also its position in the statistics."""
