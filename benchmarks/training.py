@@ -15,7 +15,7 @@ from benchmarks import fashion
 from benchmarks.measure import seconds, table
 from spncompile.learn.pruning import size_of
 
-STATES, EPOCHS = 32, 25
+STATES, EPOCHS, MORE_EPOCHS = 32, 15, 8
 SAVED = Path(gettempdir()) / f"spncompile-fashion-hclt-{STATES}.spnz"
 
 
@@ -39,9 +39,9 @@ def hclt() -> None:
         x, start = fashion.images("train"), time.process_time()
         yield row(f"HCLT, {STATES} states", first := trained_hclt(again=True))
         start = time.process_time()
-        yield row("Then pruned and grown", spn.learn.prune_and_grow(first, x, rounds=1, epochs=12, precision="float32"))
+        yield row("Then pruned and grown", spn.learn.prune_and_grow(first, x, rounds=1, epochs=MORE_EPOCHS))
         start = time.process_time()
-        yield row("Or trained for as many more epochs", spn.learn.em(first, x, batch=2280, epochs=12))
+        yield row("Or trained for as many more epochs", spn.learn.em(first, x, batch=2280, epochs=MORE_EPOCHS))
 
     columns = {"Model": "{}", "Edges": "{:,}", "Parameters": "{:,}", "Bits per dimension": "{:.3f}"}
     table("HCLT", columns | {"CPU seconds": "{:.0f}"}, rows(), mean=False)

@@ -12,15 +12,18 @@ from spncompile.cli.inspect import inspect_command
 from spncompile.cli.learn import learn_command
 from spncompile.cli.prune import prune_command
 from spncompile.cli.run import run_command
+from spncompile.cli.train import grow_command, train_command
 from spncompile.cli.verify import verify_command
 
 COMMANDS = [
     compile_command,
     convert_command,
+    grow_command,
     inspect_command,
     learn_command,
     prune_command,
     run_command,
+    train_command,
     verify_command,
 ]
 

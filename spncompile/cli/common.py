@@ -75,6 +75,21 @@ def model_command(name: str) -> Callable[[Command], click.Command]:
     return decorate
 
 
+def _model_path(_: click.Context, __: click.Parameter, path: Path) -> Path:
+    if path.suffix != ".spnz" or path.is_dir() or not path.absolute().parent.is_dir():  # before the work, not after it
+        raise Failure(f"{path}: the model's name must end in .spnz, and its folder must exist")
+    return path
+
+
+new_model_option = click.option(
+    "-o",
+    "--output",
+    metavar="MODEL",
+    type=click.Path(path_type=Path),
+    required=True,
+    callback=_model_path,
+    help="A .spnz file.",
+)
 label_option = click.option("--label", metavar="COLUMN", help="The class column, for predict_proba.")
 header_option = click.option("--header/--no-header", default=None, help="Whether DATA has one.  [default: detect]")
 queries_option = click.option(

@@ -9,26 +9,29 @@ from typing import Any, NamedTuple
 import click
 
 import spncompile as spn
-from spncompile.cli.common import errors_as_messages, header_option
+from spncompile.cli.common import errors_as_messages, header_option, new_model_option
 from spncompile.errors import InputError
 
 
 class Method(NamedTuple):
     function: str  # of spncompile.learn. It is given a `Table`, `seed`, and those of its settings that the user gave
     settings: tuple[str, ...]  # the options below that it takes. "label" arrives in the table
+    takes_images: bool = False
 
 
 METHODS = {
     "learnspn": Method("learnspn", ("label", "test", "threshold", "min_rows", "smoothing", "leaves", "max_edges")),
     "online": Method("online", ("structure", "components")),
-    "hclt": Method("hclt", ("label", "states", "epochs")),
-    "ratspn": Method("ratspn", ("label", "units", "depth", "repetitions", "epochs")),
+    "hclt": Method("hclt", ("label", "states", "epochs"), takes_images=True),
+    "ratspn": Method(
+        "ratspn", ("label", "units", "depth", "repetitions", "dropout", "discrimination", "epochs"), takes_images=True
+    ),
 }
 
 
 @click.command("learn")
 @click.argument("data")
-@click.option("-o", "--output", metavar="MODEL", type=click.Path(path_type=Path), required=True, help="A .spnz file.")
+@new_model_option
 @click.option("--method", type=click.Choice(list(METHODS)), default="learnspn")
 @click.option("--seed", type=click.IntRange(0), default=0)
 @header_option
@@ -52,6 +55,8 @@ METHODS = {
 @click.option("--units", type=click.IntRange(1), help="ratspn: nodes per region.")
 @click.option("--depth", type=click.IntRange(1), help="ratspn: how often the variables are halved.")
 @click.option("--repetitions", type=click.IntRange(1), help="ratspn: how many random trees of regions.")
+@click.option("--dropout", type=float, help="ratspn with a label: the share of values left out in training.")
+@click.option("--discrimination", type=float, help="ratspn with a label: 1 fits only the class, 0 only the density.")
 @click.option("--epochs", type=click.IntRange(0), help="hclt and ratspn: the most passes over the rows.")
 def learn_command(
     data: str, output: Path, method: str, seed: int, header: bool | None, types: tuple[str, ...], **options: Any
@@ -67,10 +72,9 @@ def learn_command(
         if foreign := [name for name in settings if name not in METHODS[method].settings]:
             owners = " or ".join(name for name, other in METHODS.items() if foreign[0] in other.settings)
             raise InputError(f"--{foreign[0].replace('_', '-')} is only for --method {owners}")
-        if output.suffix != ".spnz" or not output.absolute().parent.is_dir():  # before the work, not after it
-            raise InputError(f"{output}: the model's name must end in .spnz, and its folder must exist")
         wanted = {column or None: kind for column, _, kind in (text.rpartition("=") for text in types)}
-        table = spn.learn.as_table(read_columns(data, header), wanted, settings.pop("label", None))
+        read = spn.learn.table_for if METHODS[method].takes_images else spn.learn.as_table
+        table = read(read_columns(data, header), wanted, settings.pop("label", None))
         circuit = getattr(spn.learn, METHODS[method].function)(table, seed=seed, **settings)
         spn.save(circuit, output)
         columns = ", ".join(f"{count:,} {kind}" for kind, count in Counter(table.types).items())

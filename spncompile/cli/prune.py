@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 import spncompile as spn
-from spncompile.cli.common import header_option, model_command
-from spncompile.errors import InputError
+from spncompile.cli.common import header_option, model_command, new_model_option
 
 if TYPE_CHECKING:
     from spncompile.arrays import Array
@@ -22,7 +21,7 @@ TIMED_ROWS, TIMED_SECONDS = 2048, 0.3
 
 @model_command("prune")
 @click.argument("data")
-@click.option("-o", "--output", metavar="MODEL", type=click.Path(path_type=Path), required=True, help="A .spnz file.")
+@new_model_option
 @click.option("--max-loss", metavar="NATS", type=click.FloatRange(0), default=0.05, help="In log-likelihood per row.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 @header_option
@@ -31,8 +30,6 @@ def prune_command(circuit: Circuit, data: str, output: Path, max_loss: float, se
     from spncompile.data_files import read_rows
     from spncompile.learn.pruning import shrink, size_of
 
-    if output.suffix != ".spnz" or not output.absolute().parent.is_dir():  # before the work, not after it
-        raise InputError(f"{output}: the model's name must end in .spnz, and its folder must exist")
     rows = read_rows(data, circuit, header)
     result = shrink(circuit, rows, max_loss, seed=seed)
     spn.save(result.circuit, output)
@@ -43,9 +40,20 @@ def prune_command(circuit: Circuit, data: str, output: Path, max_loss: float, se
     click.echo(f"loss: {result.loss:.4g} nats per row, on {result.rows:,} {among}")
     click.echo(f"bound: {bound} (pruned flow per row: {result.flow:.4g})")
     before, after = size_of(circuit)._asdict(), size_of(result.circuit)._asdict()
+    before["bytes of tables in C"], after["bytes of tables in C"] = map(_table_bytes, [circuit, result.circuit])
     before["rows per second"], after["rows per second"] = _speeds([circuit, result.circuit], rows[:TIMED_ROWS])
     for name, old in before.items():
         click.echo(f"{name.replace('_', ' ')}: {old:,} -> {after[name]:,} ({after[name] / old if old else 1:.0%})")
+
+
+def _table_bytes(circuit: Circuit) -> int:
+    """Of the log-likelihood in exported C."""
+    from spncompile.kernel import Type
+    from spncompile.program import Options, Source
+    from spncompile.targets.c_source import MACHINE
+
+    program = Source(circuit, Options()).program("log_likelihood", Type.F32, MACHINE)
+    return sum(table.nbytes for table in program.schedule.tables.values())
 
 
 def _speeds(circuits: list[Circuit], rows: Array) -> list[int]:

@@ -8,6 +8,7 @@ _HOME_OF = {
     "Online": "moment_matching",
     "Table": "table",
     "as_table": "table",
+    "table_for": "units",
     "OnlineEM": "expectation",
     "em": "expectation",
     "hclt": "hidden_tree",

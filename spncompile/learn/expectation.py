@@ -18,7 +18,7 @@ from spncompile.rows import as_rows, whole_number
 
 PSEUDOCOUNT = 1.0
 ONLINE_BATCH, ONLINE_DECAY = 32, 0.7
-FIRST_INERTIA, LAST_INERTIA = 0.0, 0.95
+FIRST_STEP, LAST_STEP = 0.6, 0.05  # of the way to a mini-batch's best parameters
 LEAST_RELATIVE_STDEV = 1e-3
 
 
@@ -54,8 +54,8 @@ def em(
         raise InputError("the circuit gives every row probability zero, so there is nothing to learn from")
     if impossible:
         warnings.warn(f"the circuit gives {impossible:,} rows probability zero, so they teach nothing", DataWarning, 2)
-    options = {"batch": batch, "online": online, "epochs": epochs, "patience": patience, "pseudocount": pseudocount}
-    return train(kernel, rows, split, rng, seeds, least_stdev=least_stdev, **options).circuit  # type: ignore[arg-type]
+    schedule: dict[str, Any] = {"batch": batch, "online": online, "epochs": epochs, "patience": patience}
+    return train(kernel, rows, split, rng, seeds, pseudocount=pseudocount, least_stdev=least_stdev, **schedule).circuit
 
 
 def train(
@@ -74,35 +74,48 @@ def train(
     title: str = "EM",
 ) -> Trained:
     every_seed = kernel.seeds(seeds, len(x))
-    batch = ONLINE_BATCH if online and batch is None else batch if batch is None else whole_number("batch", batch, 1)
+    if batch is not None or online:
+        batch = whole_number("batch", ONLINE_BATCH if batch is None else batch, least=1)
     stdevs, judging = _least_stdevs(kernel, x, least_stdev), x[split.judging]
     stream = OnlineEM(kernel, pseudocount=pseudocount, least_stdev=stdevs)
     counter = Epochs(kernel, lambda: seeded_logs(kernel, judging, every_seed[split.judging]), epochs, patience, title)
+    caution, last_best = 1.0, None
     for epoch in counter:
-        batches = split.batches(batch, rng)
-        inertia = np.interp(epoch, [0, max(epochs - 1, 1)], [FIRST_INERTIA, LAST_INERTIA]) * (1 - 1 / len(batches))
+        if counter.best == last_best:  # the noise of the batches outweighs what they teach
+            caution /= 2
+        batches, last_best = split.batches(batch, rng), counter.best
+        step = caution * FIRST_STEP * (LAST_STEP / FIRST_STEP) ** (epoch / max(epochs - 1, 1))
+        step += (1 - step) / len(batches) ** 2  # all the way, for the whole table
         for rows in batches:
             if online:
                 stream.update(x[rows], every_seed[rows])
                 continue
             statistics = kernel.statistics(x[rows], every_seed[rows])
-            kernel.set_parameters(kernel.refit(statistics, pseudocount / len(batches), stdevs, 1 - inertia))
+            kernel.set_parameters(kernel.refit(statistics, pseudocount / len(batches), stdevs, step))
     return Trained(kernel.circuit, counter.best)
 
 
 class OnlineEM:
     """Stepwise EM on a stream. After t updates, a batch enters the average of the statistics with (t + 2)**-decay.
 
-    Unless `least_stdev` is given, it suits the first batch.
+    The circuit counts as that many `updates`, so a trained one can be made slow to forget. Unless `least_stdev` is
+    given, it suits the first batch.
     """
 
     def __init__(
-        self, circuit: Any, *, decay: float = ONLINE_DECAY, pseudocount: float = PSEUDOCOUNT, least_stdev: Any = None
+        self,
+        circuit: Any,
+        *,
+        decay: float = ONLINE_DECAY,
+        updates: int = 0,
+        pseudocount: float = PSEUDOCOUNT,
+        least_stdev: Any = None,
     ) -> None:
         self._decay, self._pseudocount = within("decay", decay, 0, 1), within("pseudocount", pseudocount, 0, 1e9)
+        self._least_stdev, self._updates, self._rows = least_stdev, whole_number("updates", updates), 0
         self._kernel = circuit if isinstance(circuit, FlowKernel) else FlowKernel(circuit)
-        self._least_stdev, self._updates, self._rows = least_stdev, 0, 0
         self._average: Statistics | None = None
+        self._first, self._share_of_first = self._kernel.parameters, 1.0  # they stand in for the first average
 
     @property
     def circuit(self) -> Circuit:
@@ -113,13 +126,15 @@ class OnlineEM:
         kernel, statistics = self._kernel, self._kernel.statistics(x, weights)
         if not statistics.rows:
             return 0.0
-        if not self._updates:
+        if self._average is None:
             self._least_stdev = _least_stdevs(kernel, as_rows(kernel.circuit, x)[0], self._least_stdev)
         step = (self._updates + 2) ** -self._decay
         fresh = statistics * (step / statistics.rows)
         self._average = fresh if self._average is None else self._average * (1 - step) + fresh
         self._updates, self._rows = self._updates + 1, self._rows + int(statistics.rows)
-        kernel.set_parameters(kernel.refit(self._average, self._pseudocount / self._rows, self._least_stdev))
+        self._share_of_first *= 1 - step
+        fitted = kernel.refit(self._average, self._pseudocount / self._rows, self._least_stdev)
+        kernel.set_parameters(fitted + self._share_of_first * (self._first - fitted))
         return statistics.log_likelihood
 
 

@@ -14,12 +14,11 @@ from spncompile.learn.expectation import train
 from spncompile.learn.independence import g_statistics
 from spncompile.learn.stopping import Split, Trained, best_size, generator
 from spncompile.learn.table import Table, Types
-from spncompile.learn.units import add_units, batch_for, random_weights, table_for
+from spncompile.learn.units import add_units, batch_for, check_size, random_weights, table_for
 from spncompile.rows import whole_number
 
 STATES = 2, 4, 8, 16, 32
 MOST_COLUMNS = 4096  # every pair is measured
-MOST_WEIGHTS = 1 << 28
 SURVEYED_ROWS, MOST_BINS, BINS_IN_ALL = 5000, 8, 8192  # for the mutual information
 SHARPNESS = 0.9
 
@@ -42,8 +41,8 @@ def hclt(
     table, rng = table_for(data, types, label), generator(seed)
     if len(table.columns) > MOST_COLUMNS:
         raise InputError(f"an HCLT takes at most {MOST_COLUMNS:,} columns, not {len(table.columns):,}")
-    if states is not None and len(table.columns) * whole_number("states", states, least=1) ** 2 > MOST_WEIGHTS:
-        raise InputError(f"{states:,} states would take more than {MOST_WEIGHTS:,} weights")
+    sizes = STATES if states is None else [whole_number("states", states, least=1)]
+    check_size(table, sizes[-1], len(table.columns) * sizes[-1] ** 2)
     split = Split.of(len(table), held_out, rng)
     parents = chow_liu_tree(mutual_information(table.x[rng.permutation(split.learning)[:SURVEYED_ROWS]]), table.label)
 
@@ -52,7 +51,7 @@ def hclt(
         batch, title = batch_for(len(split.learning)), f"HCLT, {states} states"
         return train(kernel, table.x, split, rng, batch=batch, epochs=epochs, title=title)
 
-    return table.named(best_size(STATES if states is None else [states], len(table) ** 0.5 / 6, table.x.size, trained))
+    return table.named(best_size(sizes, len(table) ** 0.5 / 6, table.x.size, trained))
 
 
 def mutual_information(x: Array) -> Floats:

@@ -151,6 +151,7 @@ def prune_and_grow(
     """Rounds of pruning, growing and EM, for as long as the held-out rows gain. Gives the best circuit."""
     within("fraction", fraction, 0, 1)
     kernel, rng = FlowKernel(circuit, precision=precision, threads=threads), generator(seed)
+    require_one_output(kernel.circuit)
     rows = as_rows(best := kernel.circuit, x)[0]
     split = Split.of(len(rows), held_out, rng)
 
@@ -160,12 +161,17 @@ def prune_and_grow(
     best_score, batch = score(best), batch_for(len(split.learning))
     for number in range(whole_number("rounds", rounds)):
         grown = grow(_Ranking(kernel, rows[split.learning], floors=False).without(fraction), noise, seed=seed + number)
-        kernel = FlowKernel(grown, precision=precision, threads=threads)
+        kernel = FlowKernel(grown, precision=kernel.precision, threads=threads)
         trained = train(kernel, rows, split, rng, batch=batch, epochs=epochs, title=f"Round {number + 1}").circuit
         if not (new_score := score(trained)).is_well_above(best_score):
             break
         best, best_score = trained, new_score
     return best
+
+
+def require_one_output(circuit: Circuit) -> None:
+    if len(circuit.outputs) > 1:
+        raise InputError(f"the circuit has {len(circuit.outputs)} outputs, and the rows do not say which is theirs")
 
 
 def size_of(circuit: Circuit) -> Size:

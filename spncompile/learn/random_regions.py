@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,12 @@ from spncompile.flow_kernel import FlowKernel, Statistics
 from spncompile.learn.expectation import train, within
 from spncompile.learn.stopping import Epochs, Split, Trained, best_size, generator
 from spncompile.learn.table import CONTINUOUS, Column, Table, Types
-from spncompile.learn.units import add_units, are_images, batch_for, random_weights, table_for
+from spncompile.learn.units import add_units, are_images, batch_for, check_size, random_weights, table_for
 from spncompile.leaves import Categorical, CategoricalDictionary, Gaussian, Indicator, Poisson
 from spncompile.leaves.base import shares
 from spncompile.rows import whole_number
 
 UNITS = 2, 4, 8, 16
-MOST_PARAMETERS = 1 << 24
 DENSITY_SHARPNESS, CLASSIFIER_SHARPNESS = 0.7, 0.1
 BATCH, FEWEST_STEPS, RATE, PATIENCE = 256, 20, 0.01, 8
 
@@ -50,9 +50,10 @@ def ratspn(
         raise InputError("give either a label column or the classes, not both")
     table, rng = table_for(data, types, label), generator(seed)
     stdev = None
-    if classes is not None and are_images(data, types, label):  # a pixel that is seldom lit must not count for more
-        stdev = float(table.x[:: -(-len(table) // 1000)].std(axis=0).max()) or None
-        table = Table(table.x, tuple(Column(at, None, CONTINUOUS) for at in range(table.width)), table.width)
+    if (classes is not None or table.label is not None) and are_images(table):
+        stdev = float(table.x[:: -(-len(table) // 1000)].std(axis=0).max()) or None  # or a dark pixel would count more
+        columns = (c if at == table.label else Column(at, None, CONTINUOUS) for at, c in enumerate(table.columns))
+        table = replace(table, columns=tuple(columns))
     targets = _targets(table, classes)
     variables = np.array([at for at in range(len(table.columns)) if at != table.label], int)
     if not len(variables):
@@ -60,8 +61,7 @@ def ratspn(
     depth, repetitions = whole_number("depth", depth, least=1), whole_number("repetitions", repetitions, least=1)
     sizes = UNITS if units is None else [whole_number("units", units, least=1)]
     regions = min(2 ** min(depth, 30), len(variables))
-    if repetitions * sizes[-1] * (len(variables) + regions * sizes[-1] ** 2) > MOST_PARAMETERS:
-        raise InputError(f"these settings would take more than {MOST_PARAMETERS:,} leaves and weights")
+    check_size(table, repetitions * sizes[-1], repetitions * max(regions - 2, 1) * sizes[-1] ** 3)
     objective = within("discrimination", discrimination, 0, 1), within("dropout", dropout, 0, 0.99)
     known = np.arange(len(table)) if targets is None else np.flatnonzero(targets >= 0)
     split = Split(*(known[part] for part in Split.of(len(known), held_out, rng)))

@@ -82,7 +82,7 @@ def as_table(data: Any, types: Types = None, label: int | str | None = None) -> 
             raise InputError("a Table already has its types and its label")
         return data
     names, cells = _columns_of(data)
-    label_at = None if label is None else _position(label, names)
+    label_at = None if label is None else position_of(label, names)
     wanted = _wanted_types(types, names, label_at)
     read = [_read(Column(at, names[at], wanted[at] or ""), cells[at]) for at in range(len(names))]
     if not (kept := [(column, x) for column, x in read if column.type != IGNORE]):
@@ -119,7 +119,7 @@ def _columns_of(data: Any) -> tuple[list[str | None], list[Cells]]:
     return [str(key) if has_names else None for key in keys], cells
 
 
-def _position(column: int | str, names: list[str | None]) -> int:
+def position_of(column: int | str, names: list[str | None]) -> int:
     if isinstance(column, str) and column in names:
         return names.index(column)
     if isinstance(column, str) and not column.isdecimal():
@@ -140,7 +140,7 @@ def _wanted_types(types: Types, names: list[str | None], label: int | None) -> l
         if kind not in TYPES:
             raise InputError(f"there is no column type {kind!r}; choose from {', '.join(TYPES)}")
         if column is not None:
-            wanted[_position(column, names)] = kind
+            wanted[position_of(column, names)] = kind
     if label is not None and wanted[label] not in (BINARY, CATEGORICAL):
         raise InputError(f"the label must be binary or categorical, not {wanted[label]}")
     return wanted

@@ -9,26 +9,41 @@ import numpy as np
 
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import Builder
+from spncompile.errors import InputError
 from spncompile.learn.expectation import least_stdev_of
-from spncompile.learn.table import CATEGORICAL, COUNT, LARGEST_INFERRED_COUNT, Column, Table, Types, as_table
+from spncompile.learn.table import (
+    CATEGORICAL,
+    COUNT,
+    LARGEST_INFERRED_COUNT,
+    Column,
+    Table,
+    Types,
+    as_table,
+    position_of,
+)
 from spncompile.leaves import Categorical, CategoricalDictionary, Gaussian, Poisson
 from spncompile.leaves.base import shares
 
-LEVELS = 256
+LEVELS = np.arange(256.0)
+MOST_PARAMETERS = 1 << 26  # training takes about 100 bytes for each
 MOST_ROWS_SURVEYED = 20_000
 
 
-def are_images(data: Any, types: Types, label: int | str | None) -> bool:
-    """Whether this is a plain table of bytes that uses their range. Any pixel may then take any of the 256 values."""
-    is_bytes = isinstance(data, np.ndarray) and data.dtype == np.uint8 and data.ndim == 2 and data.size > 0
-    return is_bytes and types is None and label is None and data.max() >= LEVELS // 2
+def are_images(table: Table) -> bool:
+    return table.x.dtype == np.uint8 and all(c.values is LEVELS for c in table.columns if c.position != table.label)
 
 
 def table_for(data: Any, types: Types, label: int | str | None) -> Table:
-    """With `x` in the narrowest type that holds it, as it is read in every epoch."""
-    if are_images(data, types, label):
-        columns = tuple(Column(at, None, CATEGORICAL, np.arange(float(LEVELS))) for at in range(data.shape[1]))
-        return Table(data, columns, len(columns))
+    """With `x` in the narrowest type that holds it, as it is read in every epoch.
+
+    An array of bytes that uses their range holds images, unless `types` are given: any pixel may take any value.
+    """
+    is_bytes = type(data) in (np.ndarray, np.memmap) and data.dtype == np.uint8 and data.ndim == 2
+    if is_bytes and not types and data.max(initial=0) >= len(LEVELS) // 2:
+        columns = [Column(at, None, CATEGORICAL, LEVELS) for at in range(data.shape[1])]
+        if (at := None if label is None else position_of(label, [None] * len(columns))) is not None:
+            columns[at] = columns[at]._replace(values=np.unique(data[:, at]).astype(float))
+        return Table(data, tuple(columns), len(columns), at)
     table = as_table(data, types, label)
     with np.errstate(invalid="ignore", over="ignore"):
         narrowed: list[Array] = [table.x.astype(dtype) for dtype in (np.uint8, np.float32)]
@@ -71,6 +86,13 @@ def add_units(
     if np.array_equal(values, range(len(values))):
         return np.append(builder.leaves(Categorical, at, masses), np.array(tail, int))
     return builder.leaves(CategoricalDictionary, at, np.hstack(np.broadcast_arrays(values, masses)))
+
+
+def check_size(table: Table, leaves: int, weights: int) -> None:
+    """Before a circuit with that many leaves for each column is built."""
+    per_leaf = sum(2 if column.values is None else len(column.values) for column in table.columns)
+    if (parameters := leaves * per_leaf + weights) > MOST_PARAMETERS:
+        raise InputError(f"these settings would take {parameters:,} parameters, but the limit is {MOST_PARAMETERS:,}")
 
 
 def random_weights(rng: np.random.Generator, sums: int, children: int) -> Floats:

@@ -66,6 +66,22 @@ def test_any_pixel_may_take_any_value():
     assert np.isfinite(log_likelihood(hclt(images, states=2, epochs=2), [0, 255, 0, 255]))
 
 
+def test_a_file_of_images_with_a_label_column_gives_a_classifier_over_all_levels(tmp_path):
+    rng = np.random.default_rng(0)
+    kind = rng.choice([3, 8], (400, 1))
+    np.save(data := tmp_path / "x.npy", x := np.hstack([kind, rng.normal(25 * kind, 15, (400, 6))]).astype(np.uint8))
+    options = ["--method", "ratspn", "--label", "0", "--units", "2", "--epochs", "5", "--dropout", "0.1"]
+    assert CliRunner().invoke(main, ["learn", str(data), "-o", str(tmp_path / "m.spnz"), *options]).exit_code == 0
+    circuit = spn.load(tmp_path / "m.spnz")
+    assert set(circuit.leaf_counts) == {"Gaussian", "Indicator"}
+    assert (spn.compile(circuit).predict_proba(x, 0).argmax(axis=1) == (kind[:, 0] == 8)).mean() > 0.98
+
+
+def test_a_model_too_large_to_train_is_refused():
+    with pytest.raises(spn.InputError, match="the limit is"):
+        hclt(np.full((2, 784), 255, np.uint8), states=256)
+
+
 @pytest.mark.parametrize("depth", [1, 2, 3])
 def test_a_rat_spn_has_the_published_number_of_weights(depth):
     x, (r, c, s) = np.random.default_rng(0).normal(size=(30, 16)), (2, 3, 4)

@@ -135,6 +135,25 @@ def test_online_em_with_whole_steps_is_soft_em():
     np.testing.assert_allclose(stream.circuit.parameters, em(gaussians(-1, 1), x, epochs=2, **EXACT).parameters)
 
 
+def test_a_circuit_that_counts_as_many_updates_moves_by_one_small_step():
+    stream = OnlineEM(spn.Bernoulli(0.2, 0), updates=998, pseudocount=0)
+    stream.update([[1.0]] * 32)
+    assert stream.circuit.parameters[0] == pytest.approx(0.2 + 0.8 * 1000**-0.7)
+
+
+def test_a_mini_batch_moves_the_parameters_part_of_the_way():
+    kernel = FlowKernel(spn.Categorical([0.5, 0.25, 0.25], 0))
+    moved = kernel.refit(kernel.statistics([[1], [1], [2]]), pseudocount=0.3, step=0.1)
+    np.testing.assert_allclose(moved, 0.9 * kernel.parameters + 0.1 * (np.array([0, 2, 1]) + 0.1) / 3.3)
+
+
+def test_held_out_rows_stop_a_model_that_overfits():
+    x = np.random.default_rng(0).normal(size=(60, 1))
+    start, fresh = gaussians(*np.linspace(-2, 2, 20)), np.random.default_rng(1).normal(size=(2000, 1))
+    stopped, unchecked = (em(start, x, epochs=200, held_out=share) for share in (0.3, 0))
+    assert spn.reference.log_likelihood(stopped, fresh).mean() > spn.reference.log_likelihood(unchecked, fresh).mean()
+
+
 @pytest.mark.parametrize("rows", [1, 50])
 def test_defaults_allow_unseen_values_and_bound_densities(rows):
     leaves = spn.Gaussian(0, 1, 0), spn.Categorical([0.5, 0.5], 1), spn.Poisson(1, 2), spn.Gamma(2, 1, 3)

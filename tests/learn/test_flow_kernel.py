@@ -89,3 +89,14 @@ def test_bad_seeds_and_parameters_are_refused():
             kernel.statistics([[0], [1]], seeds)
     with pytest.raises(spn.InputError, match="4 parameters"):
         kernel.set_parameters(np.ones(3))
+
+
+def test_threads_share_the_refit_and_get_the_same_parameters(monkeypatch):
+    monkeypatch.setattr("spncompile.flow_kernel.FEWEST_TO_SHARE", 0)
+    monkeypatch.setattr("spncompile.flow_kernel.PIECE", 50)
+    x = spn.reference.sample(circuit := models.hclt(9, 5, 7), 300, seed=0)
+    alone, shared = kernels = [FlowKernel(circuit, precision="float64", threads=threads) for threads in (1, 3)]
+    for kernel in kernels * 2:
+        kernel.set_parameters(kernel.refit(kernel.statistics(x), 1.0))
+    np.testing.assert_allclose(shared.parameters, alone.parameters, 1e-9)
+    np.testing.assert_allclose(shared.log_likelihood(x)[:, 0], spn.reference.log_likelihood(shared.circuit, x))

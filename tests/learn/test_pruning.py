@@ -45,6 +45,26 @@ def test_removing_one_edge_loses_what_the_formula_says(tree):
         assert (loss <= -np.log1p(-flows[:, edge])).all()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_removing_many_edges_loses_no_more_than_their_flows_allow(tree, seed):
+    kernel, rng = FlowKernel(tree, precision="float64"), np.random.default_rng(seed)
+    flows, parameters = np.array([kernel.flows(kernel.statistics(x)) for x in STATES]), kernel.parameters.copy()
+    weights = parameters[: flows.shape[1]].reshape(-1, 4)
+    is_removed = (rng.random(weights.shape) < 0.2) & (weights < weights.max(axis=1, keepdims=True))
+    weights[is_removed] = 0
+    weights /= weights.sum(axis=1, keepdims=True)
+    kernel.set_parameters(parameters)
+    lost = flows[:, is_removed.ravel()].sum(axis=1)
+    loss = log_likelihood(tree, STATES) - log_likelihood(kernel.circuit, STATES)
+    assert is_removed.sum() > 1 and (lost < 1).any() and (loss[lost < 1] <= -np.log1p(-lost[lost < 1])).all()
+
+
+def test_the_flow_of_a_missing_row_is_the_expected_flow(tree):
+    kernel = FlowKernel(tree, precision="float64")
+    expected = kernel.flows(kernel.statistics(STATES, np.exp(log_likelihood(tree, STATES))))
+    np.testing.assert_allclose(kernel.flows(kernel.statistics(np.full(6, np.nan))), expected)
+
+
 def test_the_reported_loss_and_bound_are_those_of_the_pruned_edges(tree, rows):
     result = shrink(tree, rows, 0.002)
     assert result.loss == pytest.approx((log_likelihood(tree, rows) - log_likelihood(result.circuit, rows)).mean())
@@ -90,6 +110,7 @@ def test_growing_doubles_the_nodes_and_quadruples_the_edges(tree):
     grown = grow(tree)
     assert grown.nodes == 2 * tree.nodes - 1 and size_of(grown).weighted_edges == 4 * size_of(tree).weighted_edges - 8
     assert np.exp(log_likelihood(grown, STATES)).sum() == pytest.approx(1)
+    np.testing.assert_allclose(log_likelihood(grow(tree, noise=0), STATES), log_likelihood(tree, STATES))
 
 
 def test_the_loop_improves_a_poor_model_without_more_edges(tree):
@@ -105,7 +126,15 @@ def test_the_command_reports_loss_bound_size_and_speed(tree, tmp_path):
     np.save(data, spn.reference.sample(tree, 500, seed=0))
     result = CliRunner().invoke(main, ["prune", model, data, "-o", out, "--max-loss", "0.02"])
     report = dict(line.split(": ", 1) for line in result.output.splitlines())
-    assert list(report) == ["loss", "bound", "weighted edges", "nodes", "parameters", "rows per second"]
+    assert list(report) == [
+        "loss",
+        "bound",
+        "weighted edges",
+        "nodes",
+        "parameters",
+        "bytes of tables in C",
+        "rows per second",
+    ]
     assert float(report["loss"].split()[0]) <= 0.02 and "150 held-out rows" in report["loss"]
     assert f"-> {size_of(spn.load(out)).weighted_edges} " in report["weighted edges"]
 
