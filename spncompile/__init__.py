@@ -18,6 +18,7 @@ _HOMES = {
     ),
     "model": "Model compile",
     "targets": "export",
+    "variational": "bound",
     "verification": "verify",
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}

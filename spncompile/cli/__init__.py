@@ -6,6 +6,7 @@ import gc
 import click
 
 from spncompile import __version__
+from spncompile.cli.bound import bound_command
 from spncompile.cli.compile import compile_command
 from spncompile.cli.convert import convert_command
 from spncompile.cli.inspect import inspect_command
@@ -16,6 +17,7 @@ from spncompile.cli.train import grow_command, train_command
 from spncompile.cli.verify import verify_command
 
 COMMANDS = [
+    bound_command,
     compile_command,
     convert_command,
     grow_command,

@@ -75,8 +75,9 @@ def model_command(name: str) -> Callable[[Command], click.Command]:
     return decorate
 
 
-def _model_path(_: click.Context, __: click.Parameter, path: Path) -> Path:
-    if path.suffix != ".spnz" or path.is_dir() or not path.absolute().parent.is_dir():  # before the work, not after it
+def new_model_path(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    """Checks it before the work, not after."""
+    if path and (path.suffix != ".spnz" or path.is_dir() or not path.absolute().parent.is_dir()):
         raise Failure(f"{path}: the model's name must end in .spnz, and its folder must exist")
     return path
 
@@ -87,7 +88,7 @@ new_model_option = click.option(
     metavar="MODEL",
     type=click.Path(path_type=Path),
     required=True,
-    callback=_model_path,
+    callback=new_model_path,
     help="A .spnz file.",
 )
 label_option = click.option("--label", metavar="COLUMN", help="The class column, for predict_proba.")

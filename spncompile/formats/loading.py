@@ -44,7 +44,7 @@ def load(path: str | os.PathLike[str], features: Features = None) -> Circuit:
         raise InputError(f"load takes a path, not a {type(path).__name__}; spncompile.convert takes live models")
     name, features = os.fspath(path), check_features(features)
     with faults_at(lambda: name), collector_paused():
-        data, gzipped = _content(Path(name))
+        data, gzipped = content(Path(name))
         if _PICKLE.match(data):
             raise _refusal_to_unpickle(f'pickle.load({"gzip." * gzipped}open({name!r}, "rb"))')
         if _TORCH_ARCHIVE.match(data):
@@ -53,22 +53,22 @@ def load(path: str | os.PathLike[str], features: Features = None) -> Circuit:
             return spnz.read(data, features)
         if spnc.START.match(data):
             return spnc.read(data, features)
-        return _read_text(_decoded(data), features)
+        return _read_text(decoded(data, _UNKNOWN), features)
 
 
-def _content(path: Path) -> tuple[bytes, bool]:
+def content(path: Path) -> tuple[bytes, bool]:
     """The file's bytes, and whether they had to be decompressed."""
     try:
         with path.open("rb") as file:
             gzipped, stored = file.peek(2).startswith(_GZIP), os.fstat(file.fileno()).st_size
-            stream, content = gzip.GzipFile(fileobj=file) if gzipped else file, io.BytesIO()
-            while content.write(stream.read(1 << 22)):
-                check_expansion(content.tell(), stored)
+            stream, data = gzip.GzipFile(fileobj=file) if gzipped else file, io.BytesIO()
+            while data.write(stream.read(1 << 22)):
+                check_expansion(data.tell(), stored)
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise FormatError(f"the gzip data is cut or damaged: {error}") from None
     except OSError as error:
         raise FormatError(f"cannot be read: {error.strerror}") from None
-    return content.getvalue(), gzipped
+    return data.getvalue(), gzipped
 
 
 def _refusal_to_unpickle(call: str) -> FormatError:
@@ -78,12 +78,13 @@ def _refusal_to_unpickle(call: str) -> FormatError:
     )
 
 
-def _decoded(data: bytes) -> str:
+def decoded(data: bytes, otherwise: str) -> str:
+    """`otherwise` says what a file is if it is not text."""
     try:
         return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise FormatError(f"line {line} is not UTF-8 text, so this is {_UNKNOWN}") from None
+        raise FormatError(f"line {line} is not UTF-8 text, so this is {otherwise}") from None
 
 
 def _read_text(text: str, features: Features) -> Circuit:
@@ -101,6 +102,8 @@ def _read_text(text: str, features: Features) -> Circuit:
         return (
             psdd.read(text, features) if header["format"] == "psdd" else jpc.read(text, features, int(header["count"]))
         )
+    if text.lstrip().startswith(("MARKOV", "BAYES")):
+        raise FormatError("this is a graphical model, not a circuit: 'spncompile bound' fits a circuit to it")
     if text.startswith("version https://git-lfs"):
         raise FormatError("this is a Git LFS pointer, not the model: fetch the file with 'git lfs pull'")
     raise FormatError(f"{_UNKNOWN}: it starts with {text.lstrip()[:30]!r}")
