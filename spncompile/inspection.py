@@ -12,6 +12,7 @@ from spncompile.circuit import PRODUCT, SUM, Circuit, as_circuit
 from spncompile.circuit.levels import levels
 from spncompile.circuit.normalise import ROUNDING
 from spncompile.circuit.validate import is_decomposable
+from spncompile.hyper import HyperSPN
 from spncompile.leaves import Histogram
 from spncompile.passes import PASSES
 from spncompile.selectivity import first_overlapping_sum
@@ -44,6 +45,7 @@ class Report:
     edges: int
     depth: int
     parameters: int  # tied ones count once
+    compact: HyperSPN | None
     dense_blocks: dict[tuple[int, int], int]  # how many there are of each shape, (sums, children)
     decomposable: bool
     overlapping_sum: int | None  # one whose children could not be proved disjoint
@@ -83,6 +85,8 @@ class Report:
         yield "edges", f"{self.edges:,}"
         yield "depth", f"{self.depth:,}"
         yield "parameters", f"{self.parameters:,}"
+        if self.compact:
+            yield "HyperSPN", repr(self.compact)[11:-1]
         blocks = (f"{count:,} of {sums} x {children}" for (sums, children), count in self.dense_blocks.items())
         yield "dense blocks", _listed(blocks) or "none"
         yield "complete", "yes"
@@ -119,6 +123,7 @@ def inspect(model: Any) -> Report:
         edges=circuit.edges,
         depth=max(levels(circuit)),
         parameters=int(circuit.parameter_count[circuit.kind != PRODUCT][untied].sum()),
+        compact=circuit.compact,
         dense_blocks=_dense_blocks(circuit),
         decomposable=is_decomposable(circuit),
         overlapping_sum=first_overlapping_sum(circuit),

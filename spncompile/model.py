@@ -36,16 +36,18 @@ def compile(
     max_error: float | None = None,
     changeable: bool = False,
     passes: bool = True,
+    streaming: bool = False,
     **options: Any,
 ) -> Model:
     """A circuit's queries as native code. Each query is built when it is first used.
 
     `precision` is "float32" unless the target prefers "fixed", which is sized by `max_error`, in nats. `threads` bounds
     the cores that a large batch uses. A `changeable` model is slower, but takes new parameters without being compiled
-    again. `passes=False` skips the optimisation of the circuit. `options` are the target's own.
+    again. `passes=False` skips the optimisation of the circuit. `streaming` C has a HyperSPN's decoder in place of its
+    weights. `options` are the target's own.
     """
     engine_type(target)
-    source = source_for(circuit, target, precision, max_error, passes, changeable)
+    source = source_for(circuit, target, precision, max_error, passes, changeable, streaming)
     return model_of(source, target, threads, options_for(target, options))
 
 

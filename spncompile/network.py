@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from spncompile.arrays import Floats
 from spncompile.errors import CircuitError
@@ -60,9 +60,11 @@ class Network:
     def parameter_count(self) -> int:
         return sum(layer.weights.size + layer.biases.size for layer in self.layers)
 
-    def __call__(self, x: ArrayLike) -> Floats:
-        """Along the last axis of `x`, in float64."""
-        values = np.asarray(x, float)
+    def __call__(self, x: ArrayLike, dtype: DTypeLike = float) -> Floats:
+        """Along the last axis of `x`."""
+        values = np.asarray(x, dtype)
         for at, (weights, biases) in enumerate(self.layers):
-            values = (np.maximum(values, 0) if at else values) @ weights.T + biases
+            values = (np.maximum(values, 0) if at else values) @ np.asarray(weights.T, dtype) + np.asarray(
+                biases, dtype
+            )
         return values

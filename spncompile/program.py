@@ -35,6 +35,8 @@ class Options:
 class Source:
     """A circuit with its options. Holds the stages that all its queries share."""
 
+    is_streaming = False  # whether its programs' functions are written whole, rather than made from tasks
+
     def __init__(self, circuit: Circuit, options: Options) -> None:
         self.circuit, self.options = circuit, options
         self._forms = {Form.WRITTEN: circuit}

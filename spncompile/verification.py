@@ -101,6 +101,7 @@ def verify(
     *,
     max_error: float | None = None,
     label: Column | None = None,
+    streaming: bool = False,
     **options: Any,
 ) -> Report:
     """Without `x`, rows are drawn from the circuit, and some get missing values or outliers.
@@ -110,7 +111,7 @@ def verify(
     """
     target = EMULATED if target == "cuda" and not has_gpu() else target
     engine_type(target)
-    source = source_for(circuit, target, precision, max_error, passes=True, changeable=False)
+    source = source_for(circuit, target, precision, max_error, passes=True, changeable=False, streaming=streaming)
     model = model_of(source, target, 1, options_for(target, options), widens_values=target in ("cpu", "cuda", EMULATED))
     for query in (queries := [queries] if isinstance(queries, str) else queries):
         support.require(model.circuit, query)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from array import array
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -100,6 +100,7 @@ class Builder:
         *,
         features: Sequence[str] | None = None,
         variables: int = 0,
+        category_names: Mapping[int, tuple[str, ...]] | None = None,
         log_scale: ArrayLike = 0.0,
         locate: Callable[[int], str] | None = None,
     ) -> Circuit:
@@ -108,7 +109,7 @@ class Builder:
         A row has one column per feature; without names, at least `variables` columns. `log_scale` is the logarithm
         of a factor on each output. `locate(node)` names a node for messages, such as "node 7 on line 12".
         """
-        circuit = self._assemble(outputs, log_scale)
+        circuit = replace(self._assemble(outputs, log_scale), category_names=category_names or {})
         return checked(replace(circuit, variables=variables, features=check_features(features)), locate)
 
     def rebuild(self, outputs: Sequence[int]) -> Circuit:

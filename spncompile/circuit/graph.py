@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -74,6 +74,7 @@ class Circuit:
     variables: int  # the number of columns in a row
     features: tuple[str, ...] | None = None
     category_names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # the texts of the values 0, 1, ...
+    compact: ClassVar[Any] = None  # the HyperSPN that this very circuit was decoded from. No changed copy inherits it
 
     def __post_init__(self) -> None:
         for array in self._arrays():
@@ -88,7 +89,7 @@ class Circuit:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Circuit, tuple(getattr(self, field.name) for field in fields(self))
+        return Circuit, tuple(getattr(self, field.name) for field in fields(self)), {"compact": self.compact}
 
     @property
     def nodes(self) -> int:

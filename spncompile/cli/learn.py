@@ -26,6 +26,7 @@ METHODS = {
     "ratspn": Method(
         "ratspn", ("label", "units", "depth", "repetitions", "dropout", "discrimination", "epochs"), takes_images=True
     ),
+    "hyperspn": Method("hyperspn", ("replicas", "units", "hidden", "weight_decay", "epochs")),
 }
 
 
@@ -52,12 +53,15 @@ METHODS = {
 @click.option("--structure", type=click.Choice(["gmm", "random"]), help="online: one mixture, or a random tree.")
 @click.option("--components", type=click.IntRange(1), help="online: the children of each sum.")
 @click.option("--states", type=click.IntRange(1), help="hclt: hidden states per variable.")
-@click.option("--units", type=click.IntRange(1), help="ratspn: nodes per region.")
+@click.option("--units", type=click.IntRange(1), help="ratspn and hyperspn: nodes per region.")
 @click.option("--depth", type=click.IntRange(1), help="ratspn: how often the variables are halved.")
 @click.option("--repetitions", type=click.IntRange(1), help="ratspn: how many random trees of regions.")
 @click.option("--dropout", type=float, help="ratspn with a label: the share of values left out in training.")
 @click.option("--discrimination", type=float, help="ratspn with a label: 1 fits only the class, 0 only the density.")
-@click.option("--epochs", type=click.IntRange(0), help="hclt and ratspn: the most passes over the rows.")
+@click.option("--replicas", type=click.IntRange(1), help="hyperspn: how many random trees of regions.")
+@click.option("--hidden", type=click.IntRange(1), help="hyperspn: the width of the decoder's second layer.")
+@click.option("--weight-decay", type=float, help="hyperspn: train the baseline, with stored weights and this decay.")
+@click.option("--epochs", type=click.IntRange(0), help="hclt, ratspn, hyperspn: the most passes over the rows.")
 def learn_command(
     data: str, output: Path, method: str, seed: int, header: bool | None, types: tuple[str, ...], **options: Any
 ) -> None:

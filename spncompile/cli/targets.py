@@ -34,6 +34,7 @@ precision_options = together(
 build_options = together(
     precision_options,
     click.option("--optimize", type=click.Choice(["size", "speed"]), help="C for firmware: tables, or inline code."),
+    click.option("--streaming", is_flag=True, help="C for a HyperSPN, with its decoder in place of its weights."),
     click.option("--board", help="cortex-m0, cortex-m4, rv32imac, atmega328p or atmega2560."),
     click.option("--reuse", metavar="N", type=int, help="For hls: the clocks that a row may take.  [default: 1]"),
     click.option("--clock", metavar="NS", type=float, help="For hls and verilog: the period.  [default: 5]"),

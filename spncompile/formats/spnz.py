@@ -14,6 +14,7 @@ from spncompile.files import replacing
 from spncompile.formats.archive import HEADER, Archive
 from spncompile.formats.draft import Features, faults_at
 from spncompile.formats.fields import field, typed
+from spncompile.hyper import HyperSPN, Regions
 from spncompile.leaves import FAMILIES
 
 START = b"PK\x03\x04"
@@ -110,4 +111,24 @@ def _category_names(entry: Any) -> tuple[int, tuple[str, ...]]:
     raise FormatError(f"{reprlib.repr(entry)} is not a column's number and the names of its categories")
 
 
-KINDS: dict[str, Kind] = {}
+def _write_hyperspn(archive: Archive, circuit: Circuit) -> None:
+    hyper: HyperSPN = circuit.compact
+    _write_columns(archive, circuit)
+    archive.header |= {"replicas": len(hyper.mixture), "units": hyper.regions.units}
+    archive.put("orders", "i4", hyper.regions.orders)
+    archive.put_reals("embeddings", hyper.embeddings)
+    archive.put_reals("mixture", hyper.mixture)
+    archive.put_network("decoder", hyper.decoder)
+
+
+def _read_hyperspn(archive: Archive, features: Features) -> Circuit:
+    with faults_at(lambda: HEADER):
+        replicas, units = (typed(archive.header, key, int) for key in ("replicas", "units"))
+    regions, decoder = Regions(archive.array("orders", "i4", (replicas, -1)), units), archive.network("decoder")
+    embeddings, mixture = archive.reals("embeddings", (*regions.slots, -1)), archive.reals("mixture", (replicas,))
+    return HyperSPN(regions, embeddings, decoder, mixture).circuit(**_read_columns(archive, features))
+
+
+KINDS: dict[str, Kind] = {
+    "hyperspn": Kind(lambda model: isinstance(model, Circuit) and bool(model.compact), _write_hyperspn, _read_hyperspn),
+}

@@ -12,6 +12,7 @@ _HOME_OF = {
     "OnlineEM": "expectation",
     "em": "expectation",
     "hclt": "hidden_tree",
+    "hyperspn": "hypernetwork",
     "ratspn": "random_regions",
     "grow": "pruning",
     "prune": "pruning",

@@ -208,7 +208,7 @@ class _Tallies:
 
     def outer(self, left: Sequence[Slot], right: Sequence[Slot], positions: Array, after: Slot) -> None:
         """The total of `left[i] * right[j]` goes to `positions[i, j]`."""
-        height = min(len(left), 4)
+        height = len(left) if len(left) <= 5 else 4  # five by five takes two tiles, not four
         op = Outer(height, TILE_TOTALS // height if len(right) > 4 else 4)
         spare = -len(left) % height, -len(right) % op.width
         left, right = [*left, *[left[0]] * spare[0]], [*right, *[right[0]] * spare[1]]

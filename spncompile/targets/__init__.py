@@ -49,6 +49,7 @@ def export(
     label: int | str | None = None,
     changeable: bool = False,
     passes: bool = True,
+    streaming: bool = False,
     **options: Any,
 ) -> "Exported":
     """Writes source code for the circuit into `folder`, and gives the paths. A failure leaves the folder as it was."""
@@ -56,10 +57,10 @@ def export(
     from spncompile.rows import as_column
 
     exporter = _choose(EXPORTERS, target, "export")
-    source = source_for(circuit, target, precision, max_error, passes, changeable)
+    source = source_for(circuit, target, precision, max_error, passes, changeable, streaming)
     column = None if label is None else as_column(source.circuit, label)
     wanted = list(dict.fromkeys([queries] if isinstance(queries, str) else queries))
-    if target == "c" and "update" in wanted:
+    if target == "c" and "update" in wanted and not streaming:
         from spncompile.updating.source import files as exporter
     files = exporter(source, name, wanted, column, **options_for(target, options, EXPORT_OPTIONS.get(target, ())))
     paths = Exported(write_all(Path(folder), files))
@@ -80,19 +81,28 @@ class Files(dict[str, str | bytes]):
 
 
 def source_for(
-    circuit: Any, target: str, precision: str | None, max_error: float | None, passes: bool, changeable: bool
+    circuit: Any,
+    target: str,
+    precision: str | None,
+    max_error: float | None,
+    passes: bool,
+    changeable: bool,
+    streaming: bool = False,
 ) -> "Source":
     """From a user's arguments."""
+    from spncompile.hyper.streaming import StreamingSource
     from spncompile.program import Source
 
     offered = PRECISIONS[target]
     precision = precision or (offered[0] if max_error is None else "fixed")
     if precision not in offered:
         raise UnsupportedError(f"target {target!r} has no precision {precision!r}; choose from {', '.join(offered)}")
+    if streaming and (target != "c" or precision == "fixed" or changeable):
+        raise UnsupportedError("streaming is for target 'c' in floating point, and cannot be changeable")
     if precision != "fixed":
         if max_error is not None:
             raise InputError(f"max_error is for precision 'fixed', not {precision!r}")
-        return Source.of(circuit, precision, passes, changeable)
+        return (StreamingSource if streaming else Source).of(circuit, precision, passes, changeable)
     if changeable:
         raise UnsupportedError("fixed point cannot be changeable: its words and its bound follow from the parameters")
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from spncompile.boards import Board, DoesNotFitError, Resources, find_board, measure
 from spncompile.errors import InputError, UnsupportedError
 from spncompile.fixed.program import DEFAULT_ERROR, FixedProgram, FixedSource
+from spncompile.hyper.streaming import StreamingSource
 from spncompile.lowering.scalar import SMALL, is_compact, optimised_for
 from spncompile.program import Source
 from spncompile.rows import whole_number
@@ -105,6 +106,8 @@ def _smaller(unit: Unit) -> Iterator[tuple[str, Source]]:
     source, size = unit.source, "" if is_compact(unit.machine) else "--optimize size "
     if size:
         yield size.strip(), source
+    if source.circuit.compact and source.options.precision.is_float and not source.is_streaming:
+        yield f"{size}--streaming", StreamingSource(source.circuit, source.options)
     asked = source.options.max_error if isinstance(source, FixedSource) else 0.0
     for max_error in (DEFAULT_ERROR, 10 * DEFAULT_ERROR, 100 * DEFAULT_ERROR):
         if max_error > asked:
@@ -112,7 +115,10 @@ def _smaller(unit: Unit) -> Iterator[tuple[str, Source]]:
                 coarser = FixedSource.within(source.circuit, max_error, source.options.passes)
             except UnsupportedError:
                 return
-            yield f"{size}--precision fixed --max-error {max_error:g}", coarser
+            yield (
+                f"{size}--precision fixed --max-error {max_error:g}" + ", and no --streaming," * source.is_streaming,
+                coarser,
+            )
 
 
 def _summary(board: Board, unit: Unit, needs: Resources) -> str:

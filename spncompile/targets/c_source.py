@@ -150,7 +150,8 @@ class Unit:
             if is_batch and self.is_firmware:  # a loop over the entry point for one row
                 section.entries.append(Entry(program, "", []))
                 continue
-            code = code_for(program) if self.is_firmware else _general_code(program, is_batch)
+            has_tasks = self.is_firmware and not self.source.is_streaming
+            code = code_for(program) if has_tasks else _general_code(program, is_batch)
             arguments = [self._argument(section, program, code, parameter) for parameter in code.function.parameters]
             tile = define(section.dialect, code.function, f"{code.function.name}_tile")
             call, query = f"{tile}({', '.join(arguments)})", program.query

@@ -1,0 +1,117 @@
+"""Trains a HyperSPN, or the same circuit with its weights stored and decayed, through the PyTorch layer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from spncompile.arrays import Array, ranges
+from spncompile.circuit import Circuit, Product, as_circuit
+from spncompile.errors import InputError
+from spncompile.frameworks.torch import CircuitLayer, NetworkModule, array, parameter, torch
+from spncompile.frameworks.training import fit
+from spncompile.hyper import HyperSPN, Regions
+from spncompile.hyper.regions import check_size
+from spncompile.learn.expectation import within
+from spncompile.learn.stopping import Split, generator
+from spncompile.learn.table import BINARY, Table, Types
+from spncompile.learn.units import table_for
+from spncompile.leaves import Bernoulli
+from spncompile.network import Network
+from spncompile.rows import as_rows, whole_number
+
+EMBEDDING, FIRST_HIDDEN = 5, 20
+BATCH, LEAST_STEPS, PATIENCE = 256, 50, 3
+RATES, STORED_RATES = (0.02, 0.004), (0.05, 0.01)
+
+
+def hyperspn(
+    data: Any,
+    *,
+    types: Types = None,
+    replicas: int = 50,
+    units: int = 5,
+    hidden: int = 20,
+    weight_decay: float | None = None,
+    epochs: int = 200,
+    held_out: float = 0.1,
+    validation: Any = None,
+    seed: int = 0,
+    threads: int | None = None,
+) -> Circuit:
+    """A density over binary columns, whose `compact` is its `HyperSPN`. `hidden` is the decoder's second width.
+
+    With a `weight_decay` it is the baseline instead, which stores every logit and has no compact form. Training stops
+    early on the rows of `validation`, or else on a share of the data that is `held_out`.
+    """
+    table, rng = table_for(data, types, None), generator(seed)
+    if other := next((column for column in table.columns if column.type != BINARY), None):
+        name = other.position if other.name is None else other.name
+        raise InputError(f"a HyperSPN is for binary columns, but column {name!r} is of type {other.type}")
+    replicas, units = whole_number("replicas", replicas, least=1), whole_number("units", units, least=2)
+    hidden, decay = whole_number("hidden", hidden, least=1), within("the weight decay", weight_decay or 0, 0, 1e6)
+    check_size(replicas, count := len(table.columns), units)
+    named = table.named(as_circuit(Product([Bernoulli(0.5, at) for at in range(count)])))
+    x, split = _rows(table, named, held_out, validation, rng)
+    regions = Regions(rng.permuted(np.tile(np.arange(count), (replicas, 1)), axis=1), units)
+    model = Sectors(regions, hidden if weight_decay is None else None, rng, threads)
+    fit(
+        model,
+        lambda at: model.layer.total(x[at], *model()),
+        lambda at: model.layer(x[at], *model()),
+        split,
+        rng,
+        batch=BATCH,
+        rates=RATES if model.decoder else STORED_RATES,
+        epochs=epochs,
+        patience=PATIENCE,
+        title="HyperSPN",
+        decay=decay,
+        least_steps=LEAST_STEPS,
+    )
+    return model.circuit(named)
+
+
+def _rows(
+    table: Table, named: Circuit, held_out: float, validation: Any, rng: np.random.Generator
+) -> tuple[Array, Split]:
+    if validation is None:
+        return table.x, Split.of(len(table), held_out, rng)
+    judged = as_rows(named, validation, "validation")[0][:, named.scope]
+    if not len(judged) or not (np.isin(judged, (0, 1)) | (judged != judged)).all():
+        raise InputError("validation needs at least one row, and its values must be 0, 1 or missing")
+    return np.vstack([table.x, judged]), Split(*np.split(np.arange(len(table) + len(judged)), [len(table)]))
+
+
+class Sectors(torch.nn.Module):
+    """A circuit over regions, whose logits are stored as `table` or, with a decoder, come from its embeddings."""
+
+    def __init__(self, regions: Regions, hidden: int | None, rng: np.random.Generator, threads: int | None) -> None:
+        super().__init__()
+        widths = [EMBEDDING, FIRST_HIDDEN, hidden, regions.units**2] if hidden else [regions.units**2]
+        self.regions, self.decoder = regions, NetworkModule(Network.random(widths, rng)) if hidden else None
+        self.table = parameter(rng.random((*regions.slots, widths[0])))
+        self.mixture = parameter(rng.random(len(regions.orders)))
+        uniform = regions.circuit(np.zeros((*regions.slots, regions.units, regions.units)), np.zeros(len(self.mixture)))
+        self.layer = CircuitLayer(uniform, threads)
+        self.layer.logits = self.layer.leaves = None  # every call brings them
+        core, nodes = self.layer.core, np.concatenate([uniform.leaves, uniform.sums])
+        counts, sources = uniform.parameter_count[nodes], np.empty(len(core.initial), np.int64)
+        sources[ranges(core.positions(nodes), counts)] = ranges(np.concatenate(regions.sources()), counts)
+        self._sources = torch.from_numpy(sources)
+
+    def forward(self) -> tuple[torch.Tensor, ...]:
+        """The layer's logits and leaves."""
+        sectors = self.decoder(self.table.flatten(0, 1)) if self.decoder else self.table
+        free = torch.cat([sectors.flatten(), self.mixture]).index_select(0, self._sources)
+        return free.tensor_split([self.layer.core.logit_count])
+
+    def circuit(self, named: Circuit) -> Circuit:
+        """Over the columns of the other."""
+        regions = Regions(named.scope[self.regions.orders], self.regions.units)
+        table, mixture = (array(tensor).astype(float) for tensor in (self.table, self.mixture))
+        columns: dict[str, Any] = {name: getattr(named, name) for name in ("variables", "features", "category_names")}
+        if self.decoder:
+            return HyperSPN(regions, table, self.decoder.network, mixture).circuit(**columns)
+        return regions.circuit(table.reshape(*regions.slots, regions.units, -1), mixture, **columns)
