@@ -15,8 +15,8 @@ LEAST_DENSITY = 0.1  # an edge of a lone sum costs about ten of a block's
 SMALLEST_WEIGHT = 1e-150  # two of these can still be multiplied
 
 
-def remove_zero_edges(circuit: Circuit) -> Circuit:
-    """A block loses the sums and children that only zeros lead to. It keeps other zeros, unless it is sparse."""
+def remove_zero_edges(circuit: Circuit, in_blocks: bool = False) -> Circuit:
+    """A block loses the sums and children that only zeros lead to. Other zeros go if it is sparse, or if told to."""
     if all(weights.all() for _, weights in circuit.sum_groups()):
         return circuit
     is_needed = reached_by_weight(circuit)
@@ -29,7 +29,7 @@ def remove_zero_edges(circuit: Circuit) -> Circuit:
             rewrite.copy(kind, live, children)
             continue
         is_used = weights.any(axis=0)
-        is_dense = len(live) >= DENSE_SUMS and (weights[:, is_used] > 0).mean() > LEAST_DENSITY
+        is_dense = not in_blocks and len(live) >= DENSE_SUMS and (weights[:, is_used] > 0).mean() > LEAST_DENSITY
         if is_dense and is_used.all():
             rewrite.copy(kind, live, children)
             continue

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spncompile.arrays import Array, Floats
-from spncompile.circuit import Circuit
+from spncompile.circuit import Circuit, as_circuit
 from spncompile.circuit.builder import checked
 from spncompile.errors import InputError
 from spncompile.flow_kernel import FlowKernel
 from spncompile.frameworks.coordinates import coordinates_of
 from spncompile.lowering.feed import Span
+from spncompile.lowering.slopes import has_slopes
+from spncompile.passes import remove_zero_edges
 
 
 class Gradients(NamedTuple):
@@ -29,10 +31,11 @@ class Differentiable:
     """The parameters are a vector `free` of any real numbers: the logits of the sums, then the leaves' coordinates.
 
     The arithmetic is float32 if `free` is, and otherwise float64. Kernels are compiled when they are first needed.
+    `first` is the circuit without its edges of weight zero, which a kernel would give a least weight.
     """
 
     def __init__(self, circuit: Any, threads: int | None = None) -> None:
-        kernel = FlowKernel(circuit, threads=threads)
+        kernel = FlowKernel(remove_zero_edges(as_circuit(circuit), in_blocks=True), threads=threads)
         self.first, self.groups, self.threads = kernel.circuit, kernel.groups, threads
         self._coordinates = [coordinates_of(group.family) for group in self.groups]
         parts = [
@@ -40,7 +43,8 @@ class Differentiable:
         ]
         starts = np.cumsum([0, *(part.size for part in parts)]).tolist()
         self.spans = [Span(start, *part.shape) for start, part in zip(starts, parts, strict=False)]  # of each group
-        self.initial: Array = np.concatenate([part.ravel() for part in parts]).astype(kernel.precision)
+        self.initial: Floats = np.concatenate([part.ravel() for part in parts])
+        self.precision = kernel.precision  # the narrower that suits the leaves
         self.logit_count = sum(part.size for part, group in zip(parts, self.groups, strict=True) if not group.family)
         self._kernels = {(kernel.precision, False): kernel}
         self._held: dict[FlowKernel, Array] = {}  # the vector that each kernel was last given
@@ -74,13 +78,14 @@ class Differentiable:
     def gradients(self, x: Array, free: Array, seeds: Array | None = None, of_x: bool = False) -> Gradients:
         """An impossible row adds nothing to them. That of `x` is zero at missing values and discrete variables."""
         with self._lock:
-            kernel = self._kernel(free, slopes=of_x)
+            kernel = self._kernel(free, slopes=of_x and any(map(has_slopes, self.first.families)))
             statistics, parameters = kernel.statistics(x, seeds), kernel.parameters
         gradient = np.empty(len(free))
         for group, span, coordinates in zip(kernel.groups, self.spans, self._coordinates, strict=True):
             p, totals = group.parameters.of(parameters), group.statistics.of(statistics.totals)
             span.of(gradient)[:] = coordinates.gradient(p, totals, group.anchor)
-        return Gradients(statistics.log_likelihood, gradient, statistics.slopes)
+        slopes = np.zeros(x.shape, free.dtype) if of_x and statistics.slopes is None else statistics.slopes
+        return Gradients(statistics.log_likelihood, gradient, slopes)
 
     def _layout(self) -> zip[tuple[Any, Span]]:
         return zip(self.groups, self.spans, strict=True)

@@ -30,7 +30,7 @@ class CircuitLayer(torch.nn.Module):
     def __init__(self, circuit: Any, threads: int | None = None) -> None:
         super().__init__()
         self.core = Differentiable(circuit, threads)
-        parts = np.split(self.core.initial, [self.core.logit_count])
+        parts = np.split(self.core.initial.astype(self.core.precision), [self.core.logit_count])
         self.logits, self.leaves = (torch.nn.Parameter(torch.tensor(part)) for part in parts)
 
     @property

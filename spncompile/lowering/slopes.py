@@ -10,13 +10,18 @@ from dataclasses import dataclass
 from typing import cast
 
 from spncompile.arrays import Array
+from spncompile.circuit.graph import Family
 from spncompile.kernel import Index, Type, Value, narrow
 from spncompile.kernel.derivative import derivative
-from spncompile.leaves import Geometric, Poisson
+from spncompile.leaves import Geometric, MultivariateGaussian, Poisson
 from spncompile.leaves.base import Formula
 from spncompile.lowering.correlated import finite
 from spncompile.lowering.dataflow import Op, Operands, RealOp, RowOp, Setting, Slot
 from spncompile.lowering.scaled import Scaled
+
+
+def has_slopes(family: type[Family]) -> bool:
+    return issubclass(family, Formula | MultivariateGaussian) and family not in (Poisson, Geometric)
 
 
 class Slopes:
@@ -27,7 +32,7 @@ class Slopes:
         self._terms: dict[int, list[Slot]] = defaultdict(list)
 
     def add_formulas(self, family: type[Formula], variable: int, anchor: float, flows: Array, constants: Array) -> None:
-        if family not in (Poisson, Geometric):
+        if has_slopes(family):
             real, x = self._system.real, self._columns[variable]
             features = self._flow.add(FeatureSlopes(family), [real] * 2 * family.feature_count, [x], [anchor])
             op, inputs = DensitySlopes(family, constants.shape[1]), [*features, *flows.tolist()]

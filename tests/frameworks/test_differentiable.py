@@ -85,13 +85,20 @@ def test_what_is_certain_stays_so():
     assert sorted(core.gradients(x, free).free) == pytest.approx([-0.5, 0, 0, 0, 0.5])
 
 
+def test_a_weight_of_zero_is_exact():
+    builder = Builder()
+    core = Differentiable(builder.build(builder.sums(builder.leaves(spn.Indicator, 0, np.c_[:4]), 1 - np.eye(4))), 1)
+    logs = core.log_likelihood(np.c_[:4], core.initial)
+    np.testing.assert_allclose(logs, np.where(np.eye(4), -np.inf, -np.log(3)))
+
+
 def test_parameters_that_are_not_finite_are_refused():
     core = Differentiable(spn.Gaussian(0, 1, 0))
     with pytest.raises(spn.InputError, match="not finite"):
         core.log_likelihood(np.zeros((1, 1)), np.array([np.nan, 0]))
 
 
-@pytest.mark.parametrize("name", ["torch"])
+@pytest.mark.parametrize("name", ["torch", "tensorflow"])
 def test_a_missing_framework_is_named(name):
     code = f"import sys; sys.modules[{name!r}] = None; import spncompile.frameworks.{name}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
