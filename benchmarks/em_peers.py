@@ -1,4 +1,8 @@
-"""An epoch of EM on one HCLT structure, here and in cirkit and SPFlow 1.x. Runs in .venv-tensor."""
+"""An epoch of EM on one HCLT structure, here and in cirkit and SPFlow 1.x. Runs in .venv-tensor.
+
+The peers find only the flows, which are their gradients. cirkit has no update, and SPFlow's loops over the categories
+in Python, which would swamp a slice of rows.
+"""
 
 import ctypes
 import warnings
@@ -7,7 +11,6 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from cirkit.templates.region_graph.algorithms.utils import tree2rg
-from spflow.learn import expectation_maximization
 from spflow.meta import Scope
 from spflow.modules.leaves import Categorical
 from spflow.modules.products import ElementwiseProduct
@@ -15,18 +18,20 @@ from spflow.modules.sums import Sum
 
 import spncompile as spn
 from benchmarks.cirkit_peer import build, freeze
-from benchmarks.measure import once, seconds, table
+from benchmarks.measure import seconds, table
 from spncompile.batches import available_cores
 from spncompile.flow_kernel import FlowKernel
 from spncompile.learn.hidden_tree import chow_liu_tree, mutual_information
 
-SLICES = 64, 256, 1024  # rows that a peer takes at a time; it is credited with its best
+SLICES = 256, 1024  # rows that a peer takes at a time; it is credited with its best
 
 
-def cirkit_step(model: torch.nn.Module, x: np.ndarray) -> Callable[[], object]:
-    """cirkit has no EM. Its flows are the gradients of its parameters, and it is spared the update."""
-    rows = torch.from_numpy(x.astype(np.int64))
-    return lambda: model(rows).sum().backward()
+def seconds_for_flows(log_likelihood: Callable[[torch.Tensor], torch.Tensor], x: np.ndarray, dtype: type) -> float:
+    def per_row(count: int) -> float:
+        rows = torch.from_numpy(x[:count].astype(dtype))
+        return seconds(lambda: log_likelihood(rows).sum().backward())[0] / count
+
+    return min(map(per_row, SLICES)) * len(x)
 
 
 def spflow_tree(parents: np.ndarray, states: int) -> torch.nn.Module:
@@ -53,11 +58,8 @@ def compare(x: np.ndarray, states: int) -> None:
     freeze(theirs)
     for buffer in theirs.buffers():
         buffer.requires_grad_(buffer.is_floating_point())
-    cirkit = min(seconds(cirkit_step(theirs, x[:rows]))[0] / rows for rows in SLICES) * len(x)
-    model, rows = spflow_tree(parents, states), torch.from_numpy(x[: SLICES[1]].astype(np.float32))
-    spflow = (
-        min(once(lambda: expectation_maximization(model, rows, max_steps=1)) for _ in range(2)) / len(rows) * len(x)
-    )
+    cirkit = seconds_for_flows(theirs, x, np.int64)
+    spflow = seconds_for_flows(spflow_tree(parents, states).log_likelihood, x, np.float32)
     results = [("spncompile", ours, None), ("cirkit", cirkit, cirkit / ours), ("SPFlow 1.x", spflow, spflow / ours)]
     columns = {"Library": "{}", "Seconds per epoch": "{:,.1f}", "Over spncompile": "{:.0f}x"}
     table(f"EM on {len(x):,} rows, {states} states, {available_cores()} cores", columns, results, mean=False)

@@ -13,9 +13,10 @@ import numpy as np
 import spncompile as spn
 from benchmarks import fashion
 from benchmarks.measure import seconds, table
-from spncompile.learn.pruning import size_of
+from spncompile.learn.pruning import SCORES, prune, size_of
 
 STATES, EPOCHS, MORE_EPOCHS = 32, 15, 8
+FRACTIONS = 0.5, 0.8
 SAVED = Path(gettempdir()) / f"spncompile-fashion-hclt-{STATES}.spnz"
 
 
@@ -49,16 +50,23 @@ def hclt() -> None:
 
 def pruning() -> None:
     def rows() -> Iterator[Sequence]:
-        whole, x, test = trained_hclt(), fashion.images("train"), fashion.images("t10k")[:4096]
-        before, model = bits_per_dimension(whole), spn.compile(whole, threads=1)
-        for score, fraction in ("flows", 0.5), ("weights", 0.5), ("random", 0.5), ("flows", 0.8), ("weights", 0.8):
-            pruned = spn.learn.prune(whole, x, fraction, score=score)
-            calls = (partial(compiled.log_likelihood, test) for compiled in (model, spn.compile(pruned, threads=1)))
-            (slow, quick), after = seconds(*calls, budget=1), bits_per_dimension(pruned)
-            yield score, fraction, after, after / before - 1, slow / quick
+        whole, x = trained_hclt(), fashion.images("train")
+        before = bits_per_dimension(whole)
+        for fraction in FRACTIONS:
+            yield fraction, *(bits_per_dimension(prune(whole, x, fraction, score=s)) / before - 1 for s in SCORES)
 
-    columns = {"Score": "{}", "Pruned": "{:.0%}", "Bits per dimension": "{:.4f}", "Loss": "{:.3%}", "Speed": "{:.2f}x"}
-    table("Pruning", columns, rows(), mean=False)
+    table("Loss from pruning", {"Pruned": "{:.0%}"} | {f"By {s}": "{:.3%}" for s in SCORES}, rows(), mean=False)
+
+
+def speed() -> None:
+    def rows() -> Iterator[Sequence]:
+        whole, x, test = trained_hclt(), fashion.images("train"), fashion.images("t10k")[:4096]
+        circuits = [whole, *(prune(whole, x, fraction) for fraction in FRACTIONS)]
+        times = seconds(*(partial(spn.compile(c, threads=1).log_likelihood, test) for c in circuits), budget=4)
+        for fraction, taken in zip((0, *FRACTIONS), times, strict=True):
+            yield fraction, len(test) / taken, times[0] / taken
+
+    table("Speed from pruning", {"Pruned": "{:.0%}", "Rows/s": "{:,.0f}", "Gain": "{:.2f}x"}, rows(), mean=False)
 
 
 def ratspn() -> None:
@@ -86,7 +94,7 @@ def epoch() -> None:
     em_peers.compare(fashion.images("train"), STATES)
 
 
-BENCHMARKS = {function.__name__: function for function in (epoch, hclt, pruning, ratspn)}
+BENCHMARKS = {function.__name__: function for function in (epoch, hclt, pruning, speed, ratspn)}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2 or not set(sys.argv[1:]) <= set(BENCHMARKS):

@@ -12,7 +12,10 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SELF_CONTAINED = [
     ROOT / "README.md",
-    *(ROOT / f"docs/{name}.md" for name in ("circuits", "learning", "online", "queries", "accuracy", "fixed-point")),
+    *(
+        ROOT / f"docs/{name}.md"
+        for name in ("circuits", "learning", "training", "online", "queries", "accuracy", "fixed-point")
+    ),
 ]
 
 

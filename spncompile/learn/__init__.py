@@ -18,6 +18,7 @@ _HOME_OF = {
     "prune": "pruning",
     "prune_and_grow": "pruning",
     "shrink": "pruning",
+    "size_of": "pruning",
     "learnspn": "structure",
     "online": "streaming",
 }

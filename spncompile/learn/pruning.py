@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from bisect import bisect_left
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ SCORES = "flows", "weights", "random"
 HELD_OUT, FEWEST_TO_SPLIT = 0.3, 200
 BISECTIONS = 10
 LOST_ROW = 100  # nats; the kernel shows a row that has become impossible as a loss of 2**300
+DRAWN_ROWS, DRAWN_CELLS = 20_000, 2_000_000
 NUDGE = 1e-6
 FLOOR = 2.0**-20  # at most; nor does a floor exceed any weight that its sum had
 
@@ -68,44 +70,64 @@ def prune(
 
 
 def shrink(circuit: Any, x: Any, max_loss: float, *, seed: int = 0, threads: int | None = None) -> Shrunk:
-    """Prunes by flows as far as `max_loss`, in nats per held-out row, allows. No row of `x` becomes impossible."""
+    """Prunes by flows as far as `max_loss`, in nats per held-out row, allows.
+
+    No row of `x` becomes impossible, nor does any of thousands that are drawn from the circuit.
+    """
     within("max_loss", max_loss, 0, np.inf)
     kernel = FlowKernel(merge_equal_nodes(as_circuit(circuit)), precision="float64", threads=threads)
     original, rows = kernel.circuit, as_rows(kernel.circuit, x)[0]
 
-    def exact(circuit: Circuit) -> Floats:
-        return _mixed(circuit, compile(circuit, precision="float64", threads=threads).log_likelihood(rows))
+    def exact(circuit: Circuit, *tables: Array) -> list[Floats]:
+        model = compile(circuit, precision="float64", threads=threads)
+        return [_mixed(circuit, model.log_likelihood(table)) for table in tables]
 
-    before = exact(original)
+    def judged(parameters: Floats, table: Array) -> Floats:
+        kernel.set_parameters(parameters)
+        return _mixed(original, kernel.log_likelihood(table))
+
+    before, drawn_before = exact(original, rows, drawn := _drawn(original, seed, threads))
     if len(rows) and np.isneginf(before).all():
         raise InputError("the model gives every row probability zero, so the rows cannot guide pruning")
-    rows, before = rows[before > -np.inf], before[before > -np.inf]
+    rows, before, drawn = rows[before > -np.inf], before[before > -np.inf], drawn[drawn_before > -np.inf]
     split = Split.of(len(rows), HELD_OUT * (len(rows) >= FEWEST_TO_SPLIT), generator(seed))
     ranking, judging = _Ranking(kernel, rows[split.learning], floors=True), rows[split.judging]
 
-    def judged(parameters: Floats) -> Floats:
-        kernel.set_parameters(parameters)
-        return _mixed(original, kernel.log_likelihood(judging))
+    def most_edges(watched: Array, high: int) -> int:
+        """Fewer than `high`, that can go. The watched rows start with those that judge."""
+        unpruned, low = judged(original.parameters, watched), 0
+        for _ in progress(range(BISECTIONS), "Pruning"):
+            if (middle := (low + high) // 2) > low:
+                losses = unpruned - judged(ranking.parameters(middle), watched)
+                is_within = losses[: len(judging)].mean() <= max_loss and losses.max() < LOST_ROW
+                low, high = (middle, high) if is_within else (low, middle)
+        return low
 
-    unpruned, low, high = judged(original.parameters), 0, len(ranking.order) + 1
-    for _ in progress(range(BISECTIONS), "Pruning"):
-        if (middle := (low + high) // 2) > low:
-            losses = unpruned - judged(ranking.parameters(middle))
-            low, high = (middle, high) if losses.mean() <= max_loss and losses.max() < LOST_ROW else (low, middle)
-    while True:  # the search saw neither all the rows nor true zeros
-        losses = before - exact(pruned := ranking.circuit(low))
-        if not low or (losses.max() < np.inf and losses[split.judging].mean() <= max_loss):
+    count = most_edges(watched := judging, len(ranking.order) + 1)
+    for attempt in itertools.count():  # the search saw neither all the rows nor true zeros
+        after, drawn_after = exact(pruned := ranking.circuit(count), rows, drawn)
+        loss = float((before - after)[split.judging].mean())
+        lost = np.vstack([rows[after == -np.inf], drawn[drawn_after == -np.inf]])
+        if not count or (not len(lost) and loss <= max_loss):
             break
-        low = low * 3 // 4
+        count = most_edges(watched := np.vstack([watched, lost]), count * 3 // 4 if attempt else count)
 
     # A row's flow through some edges is the slope of its log-likelihood in their log weights. That is convex, so a
     # forward difference errs on the safe side.
     nudged = original.parameters.copy()
-    nudged[ranking.order[:low]] *= np.exp(NUDGE)
-    flows = (judged(nudged) - unpruned) / NUDGE
-    bound = float(-np.log1p(-flows).mean()) if flows.max() < 1 else np.inf
-    is_held_out = split.judging is not split.learning
-    return Shrunk(pruned, float(losses[split.judging].mean()), bound, float(flows.mean()), len(judging), is_held_out)
+    nudged[ranking.order[:count]] *= np.exp(NUDGE)
+    flows = (judged(nudged, judging) - judged(original.parameters, judging)) / NUDGE
+    bound = abs(float(np.log1p(-flows).mean())) if flows.max() < 1 else np.inf
+    return Shrunk(pruned, loss, bound, float(flows.mean()), len(judging), split.judging is not split.learning)
+
+
+def _drawn(circuit: Circuit, seed: int, threads: int | None) -> Floats:
+    """Rows from all of the circuit's outputs."""
+    builder = Builder(circuit)
+    root = builder.sums(circuit.outputs, shares(np.ones((1, len(circuit.outputs))), 0))
+    model = compile(builder.build(root, variables=circuit.variables), precision="float64", threads=threads)
+    rows: Floats = model.sample(min(DRAWN_ROWS, DRAWN_CELLS // circuit.variables + 1), seed=seed)
+    return rows
 
 
 def grow(circuit: Any, noise: float = 0.3, *, seed: int = 0) -> Circuit:
@@ -240,14 +262,15 @@ class _Ranking:
     def _flows(self, kernel: FlowKernel, x: Array) -> Floats:
         if not len(x):
             raise InputError("pruning by flows needs some rows")
-        seeds = None
-        if len(self._circuit.outputs) > 1:
+        seeds, outputs = None, len(self._circuit.outputs)
+        if outputs > 1:
             logs = kernel.log_likelihood(x)
             with np.errstate(invalid="ignore"):
-                seeds = np.nan_to_num(
-                    np.exp(logs + self._circuit.log_partitions - _mixed(self._circuit, logs)[:, None])
-                )
-        return kernel.flows(kernel.statistics(x, seeds))
+                log_seeds = logs + self._circuit.log_partitions - _mixed(self._circuit, logs)[:, None]
+            seeds = np.nan_to_num(np.exp(log_seeds))
+        # A row with everything missing ranks the edges that the others never use by their probability in the model.
+        unseen = kernel.statistics(np.full((1, x.shape[1]), np.nan), np.full((1, outputs), 1 / outputs))
+        return kernel.flows(kernel.statistics(x, seeds)) + kernel.flows(unseen)
 
 
 def _mixed(circuit: Circuit, logs: Array) -> Floats:

@@ -97,6 +97,12 @@ def test_no_row_becomes_impossible():
     assert np.isfinite(log_likelihood(result.circuit, [[0], [1]])).all()
 
 
+def test_a_value_that_the_model_expects_stays_possible_though_the_rows_lack_it():
+    circuit = spn.Sum([0.99, 1e-9, 0.01 - 1e-9], [spn.Indicator(value, 0) for value in range(3)])
+    logs = log_likelihood(shrink(circuit, [[0]] * 50, 0.05).circuit, [[0], [1], [2]])
+    assert np.isfinite(logs).tolist() == [True, False, True]
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_any_circuit_shrinks_within_the_loss_and_grows_unchanged(seed):
     circuit = random_circuit(np.random.default_rng(seed), 4, outputs=1 + seed % 2, proper=True)
