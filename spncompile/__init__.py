@@ -7,6 +7,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "circuit": "Circuit Product Sum as_circuit",
+    "circuit.conditioning": "Input",
+    "conditional": "condition shiftable",
     "errors": "CircuitError DataWarning DeviceError Error FormatError InputError ToolchainError UnsupportedError",
     "flow_kernel": "FlowKernel",
     "formats": "load save",
@@ -17,6 +19,7 @@ _HOMES = {
         "Histogram Indicator LogNormal MultivariateGaussian PiecewiseLinear Poisson Uniform categories"
     ),
     "model": "Model compile",
+    "network": "Network",
     "targets": "export",
     "variational": "bound",
     "verification": "verify",

@@ -46,7 +46,7 @@ class Batches:
         program = engine.program
         self._dtype, self._result = engine.stored.dtype, program.result.dtype
         self._width, self._is_total = program.width, program.query.is_total
-        self._seconds_per_row = 1e-9 + 1e-11 * program.source.circuit.edges
+        self._seconds_per_row = 1e-9 + 1e-11 * program.source.circuit.work
 
     def is_brief(self, x: Array) -> bool:
         """Whether one call on this thread, with no conversion, is the best way to run these rows."""

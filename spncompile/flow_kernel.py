@@ -28,6 +28,7 @@ from spncompile.memory import aligned_zeros, collector_paused
 from spncompile.program import Program, Source
 from spncompile.rows import as_rows, whole_number
 from spncompile.schedule import Schedule, schedule
+from spncompile.support import require_plain
 from spncompile.targets.base import building, pointer
 from spncompile.targets.cpu import Code, CpuEngine, Thread, aligned, built
 from spncompile.targets.processor import host
@@ -78,6 +79,7 @@ class FlowKernel:
         slopes: bool = False,
     ) -> None:
         source = Source.of(circuit, precision or "float64", passes=False, changeable=True)
+        require_plain(source.circuit, "learning shared parameters")
         if not is_decomposable(source.circuit):
             raise UnsupportedError(
                 "learning needs a decomposable circuit, but some product's children share a variable"

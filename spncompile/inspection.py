@@ -14,6 +14,7 @@ from spncompile.circuit.normalise import ROUNDING
 from spncompile.circuit.validate import is_decomposable
 from spncompile.hyper import HyperSPN
 from spncompile.leaves import Histogram
+from spncompile.network import Network
 from spncompile.passes import PASSES
 from spncompile.selectivity import first_overlapping_sum
 
@@ -38,6 +39,8 @@ class Report:
     variables: int
     names: tuple[str, ...]  # of the variables that the circuit models
     category_names: dict[str, tuple[str, ...]]
+    inputs: tuple[str, ...]  # of a conditional circuit
+    network: Network | None
     outputs: int
     sums: int
     products: int
@@ -74,8 +77,12 @@ class Report:
         return f"<table>{''.join(rows)}</table>"
 
     def _rows(self) -> Iterator[tuple[str, str]]:
-        ignored = self.variables - len(self.names)
+        ignored = self.variables - len(self.names) - len(set(self.inputs))
         yield "variables", f"{self.variables:,}: {_listed(self.names)}" + f" ({ignored:,} ignored)" * (ignored > 0)
+        if self.network:
+            yield "given", f"{len(self.inputs):,}: {_listed(self.inputs)}"
+            widths = " -> ".join(map("{:,}".format, self.network.widths))
+            yield "network", f"{widths}, with {counted(self.network.parameter_count, 'parameter')}"
         for position, (name, texts) in enumerate(self.category_names.items()):
             yield "" if position else "categories", f"{name}: {_listed(map(_shown, texts))}"
         if self.outputs > 1:
@@ -116,6 +123,8 @@ def inspect(model: Any) -> Report:
         variables=circuit.variables,
         names=tuple(variable_name(circuit, variable) for variable in circuit.scope.tolist()),
         category_names={variable_name(circuit, at): names for at, names in circuit.category_names.items()},
+        inputs=tuple(variable_name(circuit, variable) for variable in circuit.inputs),
+        network=circuit.conditioning.network if circuit.conditioning else None,
         outputs=len(circuit.outputs),
         sums=len(circuit.sums),
         products=int(np.count_nonzero(circuit.kind == PRODUCT)),
@@ -179,6 +188,6 @@ def _unusual_histograms(circuit: Circuit) -> tuple[int, int]:
 
 
 def _savings(circuit: Circuit) -> Iterator[Saving]:
-    for rewrite in PASSES:
+    for rewrite in () if circuit.conditioning else PASSES:
         before, circuit = circuit, rewrite(circuit)
         yield Saving(rewrite.__name__.replace("_", " "), before.nodes - circuit.nodes, before.edges - circuit.edges)

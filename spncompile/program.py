@@ -52,7 +52,7 @@ class Source:
         return Program(self, query, row, machine, label)
 
     def rewritten(self, form: Form) -> Circuit:
-        if not self.options.passes or self.options.changeable:
+        if not self.options.passes or self.options.changeable or self.circuit.conditioning:
             return self.circuit
         if form not in self._forms:
             is_mixed = form is Form.MIXED

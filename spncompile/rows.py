@@ -53,6 +53,8 @@ def as_evidence(circuit: Circuit, count: int | None, evidence: Any) -> tuple[Arr
     """The rows that a sample completes: the evidence, or `count` copies of one row, by default an empty one."""
     if count is None and evidence is None:
         raise InputError("say how many samples to draw, or give evidence")
+    if evidence is None and circuit.conditioning:
+        raise InputError("a conditional circuit draws samples only given evidence, which holds its inputs")
     rows, single = as_rows(circuit, np.full(circuit.variables, np.nan) if evidence is None else evidence, "evidence")
     if count is None:
         return rows, single
@@ -116,7 +118,7 @@ def positions_of(features: Sequence[str], names: Sequence[Any]) -> list[int]:
 
 def rows_of(circuit: Circuit, columns: Sequence[Cells], titles: Sequence[str], first_row: int = 0) -> Array:
     """From one column per variable. Text in a column that the model ignores is missing."""
-    ignored = set(range(circuit.variables)) - set(circuit.scope.tolist())
+    ignored = set(range(circuit.variables)) - {*circuit.scope.tolist(), *circuit.inputs}
     values = [
         np.array(list(map(number, cells.distinct)), float)[cells.indices]
         if isinstance(cells, Texts) and at in ignored

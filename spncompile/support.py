@@ -12,6 +12,7 @@ class Needs(NamedTuple):
     decomposable: bool = True
     one_output: bool = True
     selective: bool = False
+    plain: bool = False  # not conditional
     no_closed_form: tuple[type, ...] = ()
 
 
@@ -26,7 +27,7 @@ NEEDS = {
     "moments": Needs(),
     "predict_proba": Needs(one_output=False),
     "flows": Needs(),
-    "entropy": Needs(selective=True),
+    "entropy": Needs(selective=True, plain=True),
 }
 
 
@@ -35,7 +36,8 @@ def require(circuit: Circuit, query: str) -> None:
         raise UnsupportedError("update is only exported, as C; in Python, use spncompile.learn.Online")
     if query not in NEEDS:
         raise UnsupportedError(f"there is no query named {query!r}; choose from {', '.join(NEEDS)}")
-    needs = NEEDS[query]
+    if (needs := NEEDS[query]).plain:
+        require_plain(circuit, query)
     for family in needs.no_closed_form:
         if family.__name__ in circuit.leaf_counts:
             raise UnsupportedError(f"{query} has no closed form for {family.__name__} leaves")
@@ -51,6 +53,11 @@ def require(circuit: Circuit, query: str) -> None:
                 f"{query} is exact only on a selective circuit, and the children of node {node} (Sum) "
                 "cannot be proved disjoint"
             )
+
+
+def require_plain(circuit: Circuit, what: str) -> None:
+    if circuit.conditioning:
+        raise UnsupportedError(f"{what} is not for a conditional circuit, whose parameters differ from row to row")
 
 
 def matrix() -> str:

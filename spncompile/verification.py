@@ -19,7 +19,7 @@ from spncompile.fixed.comparison import FixedComparison
 from spncompile.fixed.model import FixedModel
 from spncompile.lowering.scalar import ScalarMachine
 from spncompile.model import Model, model_of
-from spncompile.rows import Column, as_column, as_rows
+from spncompile.rows import Column, as_column, as_mask, as_rows
 from spncompile.targets import engine_type, options_for, source_for
 from spncompile.targets.board import BoardEngine
 from spncompile.targets.cuda.driver import has_gpu
@@ -146,14 +146,24 @@ def check(model: Model, query: str, x: Array, label: int | None = None) -> Check
 
 def generated_rows(circuit: Circuit, count: int = GENERATED_ROWS) -> Floats:
     rng = np.random.default_rng(0)
+    inputs = _generated_inputs(circuit, count, rng)
     if is_decomposable(circuit):
-        x = reference.sample(circuit.output(0), count, seed=0)
+        x = reference.sample(circuit.output(0), evidence=inputs, seed=0)
     else:  # it has no sampler, and its shared variables are discrete
         x = rng.integers(0, 3, (count, circuit.variables)).astype(float)
     x[rng.random(x.shape) < rng.choice([0, 0, 0.2, 0.8], (count, 1))] = np.nan
+    x[:, circuit.inputs] = inputs[:, circuit.inputs]
     odd = np.arange(0, count, 16)
     x[odd, rng.integers(circuit.variables, size=len(odd))] = rng.choice([-1e6, -1, 0.5, 50, 1e12, np.inf], len(odd))
     x[0] = np.nan
+    return x
+
+
+def _generated_inputs(circuit: Circuit, count: int, rng: np.random.Generator) -> Floats:
+    """Rows that are missing everything but the inputs of a conditional circuit."""
+    x = np.full((count, circuit.variables), np.nan)
+    for column, centre, scale, values in circuit.conditioning.inputs if circuit.conditioning else ():
+        x[:, column] = rng.choice(values, count) if values else rng.normal(centre, scale, count)
     return x
 
 
@@ -187,9 +197,9 @@ class _Comparison:
         return self._logs(self._both_ways(self.model.log_likelihood, self.x), self._evidence(self.x))
 
     def log_conditional(self) -> Array:
-        given = range(0, self.circuit.variables, 2)
+        given = sorted({*range(0, self.circuit.variables, 2), *self.circuit.inputs})
         got = self._both_ways(lambda x: self.model.log_conditional(x, given), self.x)
-        evidence = self._evidence(np.where(np.arange(self.circuit.variables) % 2, np.nan, self.x))
+        evidence = self._evidence(np.where(as_mask(self.circuit, given), self.x, np.nan))
         joint = self._evidence(self.x)
         allowed = self._tolerance(np.maximum(abs(evidence), np.nan_to_num(abs(joint), posinf=0)))
         errors = self._errors(got, reference.log_conditional(self.circuit, self.x, given), allowed)
@@ -197,6 +207,7 @@ class _Comparison:
 
     def log_probability(self) -> Array:
         other = np.roll(self.x, 1, axis=0)
+        other[:, self.circuit.inputs] = self.x[:, self.circuit.inputs]
         lower, upper = np.where(other < self.x, other, self.x), np.where(self.x < other, other, self.x)
         got = self._both_ways(self.model.log_probability, lower, upper)
         return self._logs(got, reference.log_probability(self.circuit, lower, upper))

@@ -42,6 +42,7 @@ class Builder:
 
     def __init__(self, base: Circuit | None = None) -> None:
         """With a `base`, that circuit's nodes are present under their own numbers."""
+        assert not (base and base.conditioning), "a rewrite would lose the network"
         self._base = base
         self._families = list(base.families) if base else []
         self._table = array("q")  # five columns per node, as in `_add`

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from spncompile.arrays import Array, Floats, group_by, ranges, windows
+from spncompile.circuit.conditioning import Conditioning
 from spncompile.errors import InputError
 
 SUM, PRODUCT, FIRST_LEAF = range(3)
@@ -74,6 +75,7 @@ class Circuit:
     variables: int  # the number of columns in a row
     features: tuple[str, ...] | None = None
     category_names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # the texts of the values 0, 1, ...
+    conditioning: Conditioning | None = None  # if it models its scope given other columns
     compact: ClassVar[Any] = None  # the HyperSPN that this very circuit was decoded from. No changed copy inherits it
 
     def __post_init__(self) -> None:
@@ -82,10 +84,11 @@ class Circuit:
 
     def __repr__(self) -> str:
         outputs = f", {len(self.outputs)} outputs" if len(self.outputs) > 1 else ""
+        given = f", given {len(self.inputs):,} by {repr(self.conditioning.network)[1:-1]}" if self.conditioning else ""
         leaves = ", ".join(f"{count:,} {name}" for name, count in self.leaf_counts.items())
         return (
             f"<Circuit: {self.variables:,} variables, {self.edges:,} edges, {len(self.sums):,} sums, "
-            f"{np.count_nonzero(self.kind == PRODUCT):,} products, {leaves}{outputs}>"
+            f"{np.count_nonzero(self.kind == PRODUCT):,} products, {leaves}{outputs}{given}>"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -98,6 +101,16 @@ class Circuit:
     @property
     def edges(self) -> int:
         return int(self.link_count[self.kind < FIRST_LEAF].sum())
+
+    @property
+    def work(self) -> int:
+        """Multiply-adds per row, roughly."""
+        return self.edges + (self.conditioning.network.parameter_count if self.conditioning else 0)
+
+    @property
+    def inputs(self) -> list[int]:
+        """The columns that a conditional circuit is given."""
+        return [own.column for own in self.conditioning.inputs] if self.conditioning else []
 
     @property
     def sums(self) -> Array:
@@ -119,7 +132,7 @@ class Circuit:
 
     @cached_property
     def scope(self) -> Array:
-        """The variables that the circuit models, ascending. Any other column is ignored."""
+        """The variables that the circuit models, ascending. Any other column is ignored, or is one of its `inputs`."""
         leaves = self.leaves
         return np.unique(self.links[ranges(self.link_start[leaves], self.link_count[leaves])])
 
@@ -262,7 +275,8 @@ class Circuit:
         return "\n".join([*lines, "return " + ", ".join(f"n{node}" for node in self.outputs)])
 
     def _arrays(self) -> list[Array]:
-        return [value for field in fields(self) if isinstance(value := getattr(self, field.name), np.ndarray)]
+        own = [value for field in fields(self) if isinstance(value := getattr(self, field.name), np.ndarray)]
+        return own + (self.conditioning.arrays() if self.conditioning else [])
 
     def _bounded(self, nodes: Array) -> list[Array]:
         size = max(1, GROUP_PARAMETERS // int(self.parameter_count[nodes[0]]))

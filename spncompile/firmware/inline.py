@@ -19,7 +19,7 @@ ARITY = ir.argument("arity", Type.I32)
 
 
 def inline(program: Program) -> Code:
-    if (edges := program.source.rewritten(program.query.form).edges) > MOST_EDGES:
+    if (edges := program.source.rewritten(program.query.form).work) > MOST_EDGES:
         raise UnsupportedError(
             f"straight-line code is for at most {MOST_EDGES:,} edges, and this circuit has {edges:,}: optimize for size"
         )

@@ -6,9 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from spncompile.circuit import Circuit, as_circuit
 from spncompile.circuit.builder import checked
+from spncompile.circuit.conditioning import Input
 from spncompile.circuit.validate import check_features
+from spncompile.conditional import condition
 from spncompile.errors import FormatError, InputError, UnsupportedError
 from spncompile.files import replacing
 from spncompile.formats.archive import HEADER, Archive
@@ -129,6 +133,33 @@ def _read_hyperspn(archive: Archive, features: Features) -> Circuit:
     return HyperSPN(regions, embeddings, decoder, mixture).circuit(**_read_columns(archive, features))
 
 
+def _write_conditional(archive: Archive, circuit: Circuit) -> None:
+    assert circuit.conditioning
+    _write_circuit(archive, circuit)
+    archive.header["inputs"] = circuit.conditioning.inputs
+    archive.put_network("network", circuit.conditioning.network)
+    archive.put("targets", "i8", circuit.conditioning.targets)
+
+
+def _read_conditional(archive: Archive, features: Features) -> Circuit:
+    circuit = _read_circuit(archive, features)
+    if not np.array_equal(circuit.parameters, archive.array("parameters", "f8")):  # the targets would be misplaced
+        raise FormatError("the weights and probabilities of a conditional circuit must add up to one")
+    with faults_at(lambda: HEADER):
+        inputs = list(map(_input, typed(archive.header, "inputs", list)))
+    return condition(circuit, archive.network("network"), inputs, archive.array("targets", "i8"))
+
+
+def _input(entry: Any) -> Input:
+    match entry:
+        case [int(column), centre, scale, list(values)]:
+            return Input(column, centre, scale, tuple(values))
+    raise FormatError(f"{reprlib.repr(entry)} is not an input's column, centre, scale and values")
+
+
 KINDS: dict[str, Kind] = {
     "hyperspn": Kind(lambda model: isinstance(model, Circuit) and bool(model.compact), _write_hyperspn, _read_hyperspn),
+    "conditional": Kind(
+        lambda model: isinstance(model, Circuit) and bool(model.conditioning), _write_conditional, _read_conditional
+    ),
 }

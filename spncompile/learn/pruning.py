@@ -22,6 +22,7 @@ from spncompile.leaves.base import shares
 from spncompile.model import compile
 from spncompile.passes import DENSE_SUMS, merge_equal_nodes, reached_by_weight, remove_zero_edges
 from spncompile.rows import as_rows, whole_number
+from spncompile.support import require_plain
 
 SCORES = "flows", "weights", "random"
 HELD_OUT, FEWEST_TO_SPLIT = 0.3, 200
@@ -75,7 +76,8 @@ def shrink(circuit: Any, x: Any, max_loss: float, *, seed: int = 0, threads: int
     No row of `x` becomes impossible, nor does any of thousands that are drawn from the circuit.
     """
     within("max_loss", max_loss, 0, np.inf)
-    kernel = FlowKernel(merge_equal_nodes(as_circuit(circuit)), precision="float64", threads=threads)
+    require_plain(circuit := as_circuit(circuit), "pruning")
+    kernel = FlowKernel(merge_equal_nodes(circuit), precision="float64", threads=threads)
     original, rows = kernel.circuit, as_rows(kernel.circuit, x)[0]
 
     def exact(circuit: Circuit, *tables: Array) -> list[Floats]:
@@ -136,6 +138,7 @@ def grow(circuit: Any, noise: float = 0.3, *, seed: int = 0) -> Circuit:
     Each weight is multiplied by noise of that deviation. Without any, the distribution is unchanged.
     """
     circuit, rng, builder = as_circuit(circuit), generator(seed), Builder()
+    require_plain(circuit, "growing")
     within("noise", noise, 0, 10)
     copies = np.zeros((2, circuit.nodes), int)
     for family, nodes, variables, p in circuit.leaf_groups():

@@ -47,10 +47,11 @@ def working_type(circuit: Circuit, requested: Type, changeable: bool) -> Type:
     """float64 if the roundings in the sums of an induced tree could add up to the allowance.
 
     Unrelated errors add in squares, but a computation that is repeated repeats its error: within a sum whose weights
-    are alike, and among sums that are alike. Changeable weights may become alike at any time.
+    are alike, and among sums that are alike. Changeable weights may become alike at any time. The sums of a network
+    cancel, by an amount that depends on the row.
     """
-    if requested is Type.F64:
-        return requested
+    if requested is Type.F64 or circuit.conditioning:
+        return Type.F64
     errors, signatures = np.zeros(circuit.nodes), np.zeros(circuit.nodes, np.int64)
     for nodes, weights in circuit.sum_groups():
         coarse = np.sort(np.zeros(weights.shape, np.int64) if changeable else weights.view(np.int64) >> 40, axis=1)

@@ -23,6 +23,7 @@ class Bundles:
         self.of_node: dict[int, int] = {}  # for a product, its fused leaves; for a leaf, itself alone
         self.unfused: dict[int, list[int]] = {}  # the other children of each product that has a bundle
         self.guards: list[Any] = []  # factors of the whole circuit: zero for rows that no leaf allows
+        self.gates: dict[int, list[Any]] = {}  # the weights of the sums that have them per row (`shifts.py`)
         known = self._collect()
         self.factors: list[list[Any]] = [[] for _ in known]  # numbers of whichever system evaluates them
         self.is_costly = [False] * len(known)

@@ -16,10 +16,12 @@ from spncompile.lowering import evidence
 from spncompile.lowering.bundles import Bundles
 from spncompile.lowering.columns import read_columns, write_columns
 from spncompile.lowering.dataflow import Dataflow, Slot
+from spncompile.lowering.networks import shifts_of
 from spncompile.lowering.randomness import Sites
 from spncompile.lowering.readouts import Readout, RootFlow, Softmax, Tally
 from spncompile.lowering.scaled import Scaled
 from spncompile.lowering.scaled_ops import Combine
+from spncompile.lowering.shifts import Shifts
 from spncompile.lowering.sweeps import Downward, Share, sweep_down, sweep_up
 
 
@@ -36,6 +38,15 @@ class Request(NamedTuple):
     circuit: Circuit
     values: dict[int, Floats]  # for the variables whose posteriors are wanted
     inputs: list[list[Slot]]
+    shifts: Shifts | None  # of a conditional circuit
+
+    @property
+    def swept(self) -> Circuit:
+        """With the circuit's own nodes under their own numbers."""
+        return self.shifts.circuit if self.shifts else self.circuit
+
+    def leaves(self, system: Scaled, x: Sequence[Slot]) -> Bundles:
+        return evidence.at_values(system, self.swept, x, self.shifts)
 
 
 @dataclass(frozen=True)
@@ -51,8 +62,15 @@ class Query:
 
     def dataflow(self, flow: Dataflow, circuit: Circuit, values: dict[int, Floats]) -> None:
         inputs = [read_columns(flow, name, circuit.variables) for name in self.inputs]
-        if columns := self.lower(Request(flow, circuit, values, inputs)):
+        shifts = shifts_of(flow, circuit, self._points(flow, inputs)) if circuit.conditioning else None
+        if columns := self.lower(Request(flow, circuit, values, inputs, shifts)):
             write_columns(flow, columns)
+
+    def _points(self, flow: Dataflow, inputs: list[list[Slot]]) -> list[Slot]:
+        """The values that a network reads."""
+        if "upper" not in self.inputs:
+            return inputs[0]
+        return [flow.add(evidence.Point(), [flow.setting.row], pair)[0] for pair in zip(*inputs, strict=True)]
 
     def wanted_values(self, circuit: Circuit, label: int | None) -> dict[int, Floats]:
         """The variables whose posteriors the query gives, with their values."""
@@ -79,18 +97,18 @@ class Query:
 
 def log_likelihood(r: Request) -> list[Slot]:
     system = Scaled(r.flow)
-    return _logs(system, evidence.at_values(system, r.circuit, r.inputs[0]))
+    return _logs(r, system, r.leaves(system, r.inputs[0]))
 
 
 def log_probability(r: Request) -> list[Slot]:
     system = Scaled(r.flow)
-    return _logs(system, evidence.in_intervals(system, r.circuit, *r.inputs))
+    return _logs(r, system, evidence.in_intervals(system, r.swept, r.inputs[0], r.inputs[1], r.shifts))
 
 
 def log_conditional(r: Request) -> list[Slot]:
     system, row = Scaled(r.flow), [r.flow.setting.row]
     given = [r.flow.add(evidence.KeepIf(), row, pair)[0] for pair in zip(*r.inputs, strict=True)]
-    joint, marginal = (sweep_up(system, evidence.at_values(system, r.circuit, x)) for x in (r.inputs[0], given))
+    joint, marginal = (sweep_up(system, r.leaves(system, x)) for x in (r.inputs[0], given))
     return list(map(system.log_ratio, joint.outputs, marginal.outputs))
 
 
@@ -123,7 +141,7 @@ def predict_proba(r: Request) -> Sequence[Slot]:
         missing = r.flow.constant(np.nan, r.flow.setting.row)
         return posteriors(r._replace(inputs=[[missing if v in r.values else x for v, x in enumerate(r.inputs[0])]]))
     system = Scaled(r.flow)
-    classes = map(system.normalised, sweep_up(system, evidence.at_values(system, r.circuit, r.inputs[0])).outputs)
+    classes = map(system.normalised, sweep_up(system, r.leaves(system, r.inputs[0])).outputs)
     terms = [slot for number in classes for slot in number.mantissas + number.exponents]
     priors = (r.circuit.log_partitions - r.circuit.log_partitions.max()) / LOG_4
     weights = np.column_stack([4 ** (priors % 1), priors // 1]).ravel()
@@ -131,30 +149,34 @@ def predict_proba(r: Request) -> Sequence[Slot]:
 
 
 def flows(r: Request) -> list[Slot]:
-    first = 0
-    for _, edges in sorted(_both_sweeps(r, r.inputs[0], Share.PROPORTIONAL, None, tallied=True)[2].edges.items()):
+    first, downward = 0, _both_sweeps(r, r.inputs[0], Share.PROPORTIONAL, None, tallied=True)[2]
+    for edges in map(downward.edges.__getitem__, r.circuit.sums.tolist()):
         r.flow.add(Tally(), [], [edges.factor, *edges.slots], edges.weights, len(edges.slots), [first])
         first += len(edges.slots)
     return []
 
 
-def _logs(system: Scaled, leaves: Bundles) -> list[Slot]:
-    return list(map(system.log, sweep_up(system, leaves).outputs))
+def _logs(r: Request, system: Scaled, leaves: Bundles) -> list[Slot]:
+    """An input that is not known is impossible evidence, so what is conditioned on it is NaN."""
+    known = r.shifts.known if r.shifts else None
+    return [
+        system.log_ratio(value, known) if known else system.log(value) for value in sweep_up(system, leaves).outputs
+    ]
 
 
 def _both_sweeps(
     r: Request, x: list[Slot], share: Share, sites: Sites | None, tallied: bool = False
 ) -> tuple[Scaled, Slot, Downward]:
     system = Scaled(r.flow, Combine.MAX if share is Share.BEST else Combine.ADD)
-    upward = sweep_up(system, evidence.at_values(system, r.circuit, x), for_flows=True)
+    upward = sweep_up(system, r.leaves(system, x), for_flows=True)
     (root,) = r.flow.add(RootFlow(tallied), [system.real], [system.log(upward.outputs[0])])
-    return system, root, sweep_down(system, r.circuit, upward, [root], share, sites)
+    return system, root, sweep_down(system, r.swept, upward, [root], share, sites)
 
 
 def _readout(r: Request, x: list[Slot], share: Share = Share.PROPORTIONAL) -> Readout:
     sites = Sites(r.flow) if share is Share.RANDOM else None
     system, root, downward = _both_sweeps(r, x, share, sites)
-    return Readout(system, r.circuit, downward, x, root, sites)
+    return Readout(system, r.swept, downward, x, root, sites, r.shifts)
 
 
 QUERIES = {

@@ -24,6 +24,7 @@ from spncompile.lowering.dense import DenseBlocks
 from spncompile.lowering.randomness import Sites, generator
 from spncompile.lowering.scaled import Scaled
 from spncompile.lowering.scaled_ops import Combine, Shape, Terms
+from spncompile.lowering.shifts import ShiftedDraw, ShiftedMoments, Shifts
 from spncompile.lowering.sweeps import Downward
 
 
@@ -37,7 +38,7 @@ class Reached(NamedTuple):
 
 
 class Joint(NamedTuple):
-    """What one multivariate leaf says about one of its variables."""
+    """What one multivariate or shifted leaf says about one of its variables."""
 
     flow: Slot
     value: Slot
@@ -46,7 +47,14 @@ class Joint(NamedTuple):
 
 class Readout:
     def __init__(
-        self, system: Scaled, circuit: Circuit, down: Downward, x: Sequence[Slot], root: Slot, sites: Sites | None
+        self,
+        system: Scaled,
+        circuit: Circuit,
+        down: Downward,
+        x: Sequence[Slot],
+        root: Slot,
+        sites: Sites | None,
+        shifts: Shifts | None,
     ) -> None:
         self.system, self.flow, self.setting = system, system.flow, system.flow.setting
         self.x, self.root, self.sites, self.dense = x, root, sites, DenseBlocks(system)
@@ -54,7 +62,11 @@ class Readout:
         self.joint: dict[int, list[Joint]] = defaultdict(list)
         order = np.argsort(down.leaves, kind="stable")
         self._flows, self._starts = down.flows[order], np.searchsorted(down.leaves[order], np.arange(circuit.nodes + 1))
-        for group in circuit.leaf_groups(np.unique(down.leaves)):
+        leaves = np.unique(down.leaves)
+        if shifts:
+            leaves = leaves[~shifts.is_shifted[leaves]]
+            self._add_shifted(shifts)
+        for group in circuit.leaf_groups(leaves):
             if group.family is MultivariateGaussian:
                 self._add_joint(group)
                 continue
@@ -142,9 +154,22 @@ class Readout:
         counts = self._starts[nodes + 1] - self._starts[nodes]
         return np.repeat(np.arange(len(nodes)), counts), self._flows[ranges(self._starts[nodes], counts)].tolist()
 
+    def _flow_into(self, node: int) -> Slot:
+        return self.system.added(tuple(self._flows[self._starts[node] : self._starts[node + 1]].tolist()))
+
+    def _add_shifted(self, shifts: Shifts) -> None:
+        row, is_best = [self.setting.row], self.system.combine is Combine.MAX
+        for formula, node, variable, constants, slots in shifts.each_leaf():
+            flow = self._flow_into(node)
+            value, variance = self.flow.add(ShiftedMoments(formula, is_best), row * 2, slots, constants)
+            if self.sites:
+                operands, site = [flow, *self.sites.keys, *slots], [self.sites.take()]
+                (value,) = self.flow.add(ShiftedDraw(formula), row, operands, constants, integers=site)
+            self.joint[variable].append(Joint(flow, value, variance))
+
     def _add_joint(self, group: LeafGroup) -> None:
         for at, variables in enumerate(group.variables.tolist()):
-            flow = self.system.added(tuple(self._flows_into(group.nodes[[at]])[1]))
+            flow = self._flow_into(group.nodes[at])
             slots = correlated.complete(self.flow, [self.x[v] for v in variables], group.parameters[at], self.sites)
             for position, variable in enumerate(variables):
                 self.joint[variable].append(Joint(flow, slots[position], slots[len(variables) + position]))
@@ -185,7 +210,7 @@ class Complete(RowOp):
 
 @dataclass(frozen=True)
 class Adopt(Op):
-    """Fills a missing value from a multivariate leaf, in the rows that chose it."""
+    """Fills a missing value from a multivariate or shifted leaf, in the rows that chose it."""
 
     def trace(self, t: Operands) -> None:
         output, inputs = t.slots(1), t.slots(3)

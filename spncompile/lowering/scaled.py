@@ -137,6 +137,12 @@ class Scaled:
         mantissa, exponent = self.flow.once(NORMALISE, (self.real,) * 2, operands, len(number.mantissas))
         return Number((mantissa,), (exponent,), 0.0, 1.0, NEVER)
 
+    def gathered(self, number: Number) -> Number:
+        """With one exponent at most, and room for another mantissa, so that it joins a product at no cost."""
+        if len(number.mantissas) >= FUSED_MANTISSAS:
+            number = number._replace(mantissas=(self.multiplied(number.mantissas),))
+        return number._replace(exponents=number.exponents and (self.added(number.exponents),))
+
     def log(self, number: Number) -> Slot:
         operands = self.multiplied(number.mantissas), self.added(number.exponents)
         return self.flow.once(Logarithm(), [self.real], operands)[0]

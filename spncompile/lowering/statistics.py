@@ -54,7 +54,7 @@ def lower(flow: Dataflow, feed: Feed, hard: bool, with_slopes: bool = False) -> 
     if not slopes:
         write_columns(flow, logs)
     roots = [flow.add(Seed(), [system.real], pair)[0] for pair in zip(logs, seeds, strict=True)]
-    down = sweep_down(system, circuit, upward, roots, Share.BEST if hard else Share.PROPORTIONAL)
+    down = sweep_down(system, circuit, upward, roots, Share.BEST if hard else Share.PROPORTIONAL, signed=not hard)
     tallies, lone = _Tallies(flow), []
     for kind, nodes, _ in reversed(circuit.blocks):
         if nodes[0] in down.blocks and hard:  # one sum has all the flow, and gives it to one child

@@ -71,7 +71,7 @@ def sweep_up(system: NumberSystem[N, Plan], bundles: Bundles, for_flows: bool = 
     circuit, upward = bundles.circuit, Upward[N, Plan]()
     dense = DenseBlocks(system) if isinstance(system, Scaled) else None  # logarithms make no matrix product
     pool, starts = circuit.parameters, circuit.parameter_start.tolist()
-    factors, unfused = bundles.factors, bundles.unfused
+    factors, unfused, gates = bundles.factors, bundles.unfused, bundles.gates
     value: dict[int, Any] = {
         node: system.product(factors[bundle]) for node, bundle in bundles.of_node.items() if node not in unfused
     }
@@ -83,6 +83,8 @@ def sweep_up(system: NumberSystem[N, Plan], bundles: Bundles, for_flows: bool = 
             continue
         terms = [value[child] for child in children]
         is_dense = len(nodes) > 2 and len(nodes) * len(terms) >= DENSE_EDGES
+        if gates and isinstance(system, Scaled) and any(node in gates for node in nodes):
+            is_dense, terms = False, list(map(system.gathered, terms))
         if (
             dense
             and is_dense
@@ -92,7 +94,11 @@ def sweep_up(system: NumberSystem[N, Plan], bundles: Bundles, for_flows: bool = 
             upward.blocks[node] = block
             continue
         for node in nodes:
-            value[node], plan = system.sum(terms, pool[starts[node] : starts[node] + len(terms)].tolist())
+            if node in gates:
+                gated = [system.product(pair) for pair in zip(terms, gates[node], strict=True)]
+                value[node], plan = system.sum(gated, [1.0] * len(terms))
+            else:
+                value[node], plan = system.sum(terms, pool[starts[node] : starts[node] + len(terms)].tolist())
             if for_flows:
                 upward.sums[node] = plan
     guard = [system.product(bundles.guards)] if bundles.guards else []
@@ -133,6 +139,7 @@ def sweep_down(
     roots: Sequence[Slot],
     share: Share,
     sites: Sites | None = None,
+    signed: bool = False,
 ) -> Downward:
     flow, real, dense = system.flow, system.real, DenseBlocks(system)
     zero, one, starts = flow.constant(0.0), flow.constant(1.0), circuit.parameter_start.tolist()
@@ -151,7 +158,7 @@ def sweep_down(
         weights, count = circuit.weights_of(nodes), len(block.inputs)
         ratios = flow.add(Divide(), [real] * len(nodes), interleaved(flows, block.outputs), (), len(nodes))
         terms = interleaved(block.inputs, dense.matrix_product(weights.T, ratios, tie=_tie(starts, nodes)))
-        if flow.setting.is_fed and share is Share.PROPORTIONAL:  # flows of either sign have no total to divide
+        if signed:  # flows of either sign have no total to divide
             passed = flow.add(Weigh(), [real] * count, terms, (), count)
         else:
             passed = split(system.added(tuple(flows)), SumPlan(range(count), Shape(2, 0), terms, [1.0] * count, ()))

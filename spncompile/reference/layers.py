@@ -44,12 +44,16 @@ class Sums(NamedTuple):
 
     def shares(self, inputs: Floats) -> Floats:
         """(blocks, sums, arity, rows): each edge's part of its sum, or zero if the sum is zero."""
-        return np.nan_to_num(special.softmax(log_terms(self.weights[..., None], inputs[:, None], axis=2), axis=2))
+        terms = log_terms(np.log(self.weights)[..., None], inputs[:, None], axis=2)
+        return np.nan_to_num(special.softmax(terms, axis=2))
+
+    def log_weights_at(self, block: Array, node: Array, row: Array) -> Floats:
+        return np.log(self.weights[block, node])
 
 
-def log_terms(weights: Floats, inputs: Floats, axis: int) -> Floats:
+def log_terms(log_weights: Floats, inputs: Floats, axis: int) -> Floats:
     """log(weight * input), up to a constant per sum. Taking that out first keeps the weights' effect on an outlier."""
-    return special.from_top(np.where(weights > 0, inputs, -np.inf), axis)[0] + np.log(weights)
+    return special.from_top(np.where(log_weights > -np.inf, inputs, -np.inf), axis)[0] + log_weights
 
 
 def layers(circuit: Circuit) -> Iterator[Products | Sums]:

@@ -3,7 +3,7 @@
 `x` is (rows, variables). A single 1-D row gives its result without the row axis.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from spncompile.arrays import Array, Floats, group_by
 from spncompile.circuit import Circuit, Node, as_circuit
 from spncompile.errors import InputError, UnsupportedError
 from spncompile.leaves import categories
+from spncompile.reference.conditional import PerRow
 from spncompile.reference.layers import Sums, log_terms
 from spncompile.reference.special import softmax
 from spncompile.reference.sweeps import Sweeps
@@ -27,7 +28,7 @@ _quietly = np.errstate(all="ignore")  # log 0 is routine, and `np.where` compute
 def log_likelihood(circuit: Source, x: Any) -> Floats:
     """(rows,), or (rows, outputs) if there are several. Missing values are integrated out."""
     sweeps = _prepare(circuit, "log_likelihood")
-    return _by_rows(sweeps, x, lambda x: sweeps.at_outputs(sweeps.log_likelihoods(x)))
+    return _by_rows(sweeps, x, lambda sweeps, x: sweeps.answers(sweeps.log_likelihoods(x)))
 
 
 @_quietly
@@ -36,7 +37,7 @@ def log_conditional(circuit: Source, x: Any, given: Column | Iterable[Column]) -
     sweeps = _prepare(circuit, "log_conditional")
     is_given = as_mask(sweeps.circuit, given)
 
-    def conditional(x: Floats) -> Floats:
+    def conditional(sweeps: Sweeps, x: Floats) -> Floats:
         evidence = sweeps.at_outputs(sweeps.log_likelihoods(np.where(is_given, x, np.nan)))
         return sweeps.at_outputs(sweeps.log_likelihoods(x)) - evidence
 
@@ -48,15 +49,19 @@ def log_probability(circuit: Source, lower: Any, upper: Any) -> Floats:
     """That every variable lies in its closed interval. An end that is NaN sets no bound."""
     sweeps = _prepare(circuit, "log_probability")
     lows, highs, single = as_intervals(sweeps.circuit, lower, upper)
-    chunks = map(sweeps.log_probabilities, sweeps.chunks(lows), sweeps.chunks(highs))
-    return _joined(map(sweeps.at_outputs, chunks), single)
+
+    def probability(lower: Floats, upper: Floats) -> Floats:
+        given = sweeps.given(np.where(lower == upper, lower, np.nan))
+        return given.answers(given.log_probabilities(lower, upper))
+
+    return _joined(map(probability, sweeps.chunks(lows), sweeps.chunks(highs)), single)
 
 
 @_quietly
 def max_product(circuit: Source, x: Any) -> Floats:
     """The log score of the best induced tree, with missing values at their modes. `mpe` attains it."""
     sweeps = _prepare(circuit, "mpe")
-    return _by_rows(sweeps, x, lambda x: sweeps.at_outputs(sweeps.log_bests(x)))
+    return _by_rows(sweeps, x, lambda sweeps, x: sweeps.answers(sweeps.log_bests(x)))
 
 
 @_quietly
@@ -64,11 +69,8 @@ def mpe(circuit: Source, x: Any) -> Floats:
     """`x` with its missing values filled by max-product, which is exact on a selective circuit."""
     sweeps = _prepare(circuit, "mpe")
 
-    def score(weights: Floats, inputs: Floats) -> Floats:
-        return np.log(weights) + inputs
-
-    def explain(x: Floats) -> Floats:
-        return sweeps.complete(x, sweeps.log_bests(x), score, lambda leaves, seen: leaves.modes(seen))
+    def explain(sweeps: Sweeps, x: Floats) -> Floats:
+        return sweeps.complete(x, sweeps.log_bests(x), np.add, lambda leaves, seen: leaves.modes(seen))
 
     return _by_rows(sweeps, x, explain)
 
@@ -80,14 +82,14 @@ def sample(circuit: Source, count: int | None = None, evidence: Any = None, seed
     rows, single = as_evidence(sweeps.circuit, count, evidence)
     rng = np.random.default_rng(None if seed is None else whole_number("the seed", seed))
 
-    def score(weights: Floats, inputs: Floats) -> Floats:
+    def score(log_weights: Floats, inputs: Floats) -> Floats:
         """With Gumbel noise, each term is the largest in proportion to its share."""
-        return log_terms(weights, inputs, axis=1) + rng.gumbel(size=inputs.shape)
+        return log_terms(log_weights, inputs, axis=1) + rng.gumbel(size=inputs.shape)
 
-    def draw(x: Floats) -> Floats:
+    def draw(sweeps: Sweeps, x: Floats) -> Floats:
         return sweeps.complete(x, sweeps.log_likelihoods(x), score, lambda leaves, seen: leaves.draws(seen, rng))
 
-    return _joined(map(draw, sweeps.chunks(rows)), single)
+    return _joined(_each_chunk(sweeps, rows, draw), single)
 
 
 @_quietly
@@ -97,7 +99,7 @@ def posteriors(circuit: Source, x: Any) -> dict[int, Floats]:
     if not (discrete := categories(sweeps.circuit)):
         raise UnsupportedError("posteriors needs a variable with finitely many values, and the circuit has none")
     rows, single = as_rows(sweeps.circuit, x)
-    chunks = list(map(_posteriors_of(sweeps, discrete), sweeps.chunks(rows)))
+    chunks = list(_each_chunk(sweeps, rows, _posteriors_of(sweeps, discrete)))
     return {variable: _joined((chunk[variable] for chunk in chunks), single) for variable in discrete}
 
 
@@ -111,22 +113,24 @@ def predict_proba(circuit: Source, x: Any, label: Column | None = None) -> Float
     if label is None:
         priors = circuit.log_partitions - circuit.log_partitions.max()
 
-        def by_output(x: Floats) -> Floats:
-            return softmax(log_terms(np.ones(1), sweeps.at_outputs(sweeps.log_likelihoods(x)), axis=1) + priors, axis=1)
+        def by_output(sweeps: Sweeps, x: Floats) -> Floats:
+            return softmax(
+                log_terms(np.zeros(1), sweeps.at_outputs(sweeps.log_likelihoods(x)), axis=1) + priors, axis=1
+            )
 
         return _by_rows(sweeps, x, by_output)
     column, discrete = as_column(circuit, label), categories(circuit)
     if column not in discrete:
         raise InputError(f"the label must be a variable with finitely many values, and {label!r} is not")
     posterior, is_label = _posteriors_of(sweeps, {column: discrete[column]}), as_mask(circuit, column)
-    return _by_rows(sweeps, x, lambda x: posterior(np.where(is_label, np.nan, x))[column])
+    return _by_rows(sweeps, x, lambda sweeps, x: posterior(sweeps, np.where(is_label, np.nan, x))[column])
 
 
 @_quietly
 def moments(circuit: Source, x: Any) -> Moments:
     """The mean and variance of every variable, given the observed ones: each (rows, variables)."""
     sweeps = _prepare(circuit, "moments")
-    both = _by_rows(sweeps, x, lambda x: _moments(sweeps, x))
+    both = _by_rows(sweeps, x, _moments)
     return Moments(both[..., 0].copy(), both[..., 1].copy())
 
 
@@ -147,7 +151,7 @@ def flows(circuit: Source, x: Any) -> Floats:
         totals[np.searchsorted(parents, layer.nodes)[..., None] + np.arange(on_edges.shape[2])] += on_edges.sum(axis=3)
 
     for chunk in sweeps.chunks(as_rows(sweeps.circuit, x)[0]):
-        if sweeps.flows(chunk, add)[1].any():
+        if sweeps.given(chunk).flows(chunk, add)[1].any():
             return np.full(len(parents), np.nan)
     return totals
 
@@ -156,7 +160,7 @@ def flows(circuit: Source, x: Any) -> Floats:
 def entropy(circuit: Source) -> float:
     """Of a selective circuit, in nats."""
     sweeps = _prepare(circuit, "entropy")
-    return sweeps.at_outputs(sweeps.up(1, lambda leaves: leaves.distribution.entropy(), Sums.entropy)).item()
+    return sweeps.at_outputs(sweeps.up(1, lambda leaves: leaves.distribution.entropy(), "entropy")).item()
 
 
 def _prepare(source: Source, query: str) -> Sweeps:
@@ -164,9 +168,13 @@ def _prepare(source: Source, query: str) -> Sweeps:
     return Sweeps(circuit)
 
 
-def _by_rows(sweeps: Sweeps, x: Any, query: Callable[[Floats], Floats]) -> Floats:
+def _by_rows(sweeps: Sweeps, x: Any, query: Callable[[Sweeps, Floats], Floats]) -> Floats:
     rows, single = as_rows(sweeps.circuit, x)
-    return _joined(map(query, sweeps.chunks(rows)), single)
+    return _joined(_each_chunk(sweeps, rows, query), single)
+
+
+def _each_chunk(sweeps: Sweeps, rows: Array, query: Callable[[Sweeps, Floats], Any]) -> Iterator[Any]:
+    return (query(sweeps.given(x), x) for x in sweeps.chunks(rows))
 
 
 def _joined(chunks: Iterable[Floats], single: bool) -> Floats:
@@ -174,7 +182,7 @@ def _joined(chunks: Iterable[Floats], single: bool) -> Floats:
     return result[0] if single else result
 
 
-def _posteriors_of(sweeps: Sweeps, discrete: dict[int, Floats]) -> Callable[[Floats], dict[int, Floats]]:
+def _posteriors_of(sweeps: Sweeps, discrete: dict[int, Floats]) -> Callable[[Sweeps, Floats], dict[int, Floats]]:
     """A missing variable follows the mixture of its leaves, weighted by their flows."""
     tables: dict[int, list[tuple[Array, Floats]]] = {variable: [] for variable in discrete}
     for nodes, variables, finite in sweeps.leaves:
@@ -186,12 +194,15 @@ def _posteriors_of(sweeps: Sweeps, discrete: dict[int, Floats]) -> Callable[[Flo
                 table[leaf, value] = shares[leaf, position]
                 tables[variable].append((nodes[members], table))
 
-    def posteriors(x: Floats) -> dict[int, Floats]:
+    def posteriors(sweeps: Sweeps, x: Floats) -> dict[int, Floats]:
         flows, impossible = sweeps.flows(x)
         result = {}
         for variable, values in discrete.items():
             column = x[:, [variable]]
             mixture = sum(flows[nodes].T @ table for nodes, table in tables[variable])
+            for nodes, variables, shifted in sweeps.leaves:
+                if isinstance(shifted, PerRow) and (own := variables[:, 0] == variable).any():
+                    mixture = mixture + np.einsum("lr,lrv->rv", flows[nodes[own]], shifted.masses(own, values))
             result[variable] = np.where(np.isnan(column), mixture, column == values)
             result[variable][impossible] = np.nan
         return result

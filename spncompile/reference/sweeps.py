@@ -1,13 +1,16 @@
 """The passes up and down a circuit. Values are (nodes, rows) arrays of logarithms."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import Circuit
+from spncompile.circuit.conditioning import are_shifted, sources_of
 from spncompile.reference import continuous, discrete, multivariate, segments
+from spncompile.reference.conditional import Shifts
 from spncompile.reference.distribution import Distribution
 from spncompile.reference.layers import Products, Sums, layers
 
@@ -46,47 +49,68 @@ class Leaves(NamedTuple):
 class Sweeps:
     def __init__(self, circuit: Circuit) -> None:
         self.circuit = circuit
-        self.layers = list(layers(circuit))
-        self.leaves = [
-            Leaves(nodes[part], variables[part], DISTRIBUTIONS[family.__name__](p[part]))
-            for family, nodes, variables, p in circuit.leaf_groups()
-            for part in _slices(len(nodes), LEAVES_AT_ONCE)
-        ]
+        self.layers: list[Any] = list(layers(circuit))  # of `Products` and `Sums`, and once rows are `given`, `Gates`
+        self.is_known: Any = np.True_  # for each row that is given: whether the network has an answer
+        targets = circuit.conditioning.targets if circuit.conditioning else np.zeros(0, int)
+        is_shifted = are_shifted(circuit, sources_of(targets, len(circuit.parameters)))[circuit.leaves]
+        self.leaves, self._shifted = (
+            [
+                Leaves(nodes[part], variables[part], DISTRIBUTIONS[family.__name__](p[part]))
+                for family, nodes, variables, p in circuit.leaf_groups(circuit.leaves[chosen])
+                for part in _slices(len(nodes), LEAVES_AT_ONCE)
+            ]
+            for chosen in (~is_shifted, is_shifted)
+        )
+
+    def given(self, x: Floats) -> "Sweeps":
+        """For these rows alone, with the parameters that a conditional circuit has in each."""
+        if not self.circuit.conditioning:
+            return self
+        given, shifts = copy(self), Shifts(self.circuit, x)
+        given.layers, given.is_known = list(map(shifts.layer, self.layers)), shifts.is_known
+        given.leaves = self.leaves + [own._replace(distribution=shifts.leaves(own.nodes)) for own in self._shifted]
+        return given
 
     def chunks(self, rows: Array) -> Iterator[Floats]:
         """A few rows at a time in float64, column by column. There is at least one chunk, so results have a shape."""
         edges = (layer.children.size * layer.nodes[0].size for layer in self.layers)
         tables = (leaves.distribution.size for leaves in self.leaves)
-        per_row = max(self.circuit.nodes, self.circuit.variables, *edges, *tables)
+        shifts = self.circuit.conditioning.network.widths if self.circuit.conditioning else ()
+        per_row = max(self.circuit.nodes, self.circuit.variables, *edges, *tables, *shifts)
         for part in _slices(max(len(rows), 1), max(1, CHUNK_VALUES // per_row)):
             yield np.array(rows[part], np.float64, order="F")
 
-    def up(self, rows: int, leaf: Callable[[Leaves], Floats], mix: Callable[[Sums, Floats], Floats]) -> Floats:
-        """The value of every node. Products add."""
+    def up(self, rows: int, leaf: Callable[[Leaves], Floats], mix: str) -> Floats:
+        """The value of every node. Products add, and sums use their method `mix`."""
         values = np.empty((self.circuit.nodes, rows))
         for leaves in self.leaves:
             values[leaves.nodes] = leaf(leaves)
         for layer in self.layers:
             inputs = values[layer.children]
-            values[layer.nodes] = inputs.sum(axis=1) if isinstance(layer, Products) else mix(layer, inputs)
+            values[layer.nodes] = inputs.sum(axis=1) if isinstance(layer, Products) else getattr(layer, mix)(inputs)
+        values[self.circuit.outputs] = np.where(self.is_known, values[self.circuit.outputs], -np.inf)
         return values
 
     def log_likelihoods(self, x: Floats) -> Floats:
-        return self.up(len(x), lambda leaves: leaves.distribution.log_likelihood(leaves.seen(x)), Sums.mixture)
+        return self.up(len(x), lambda leaves: leaves.distribution.log_likelihood(leaves.seen(x)), "mixture")
 
     def log_probabilities(self, lower: Floats, upper: Floats) -> Floats:
         def leaf(leaves: Leaves) -> Floats:
             return leaves.distribution.log_probability(leaves.seen(lower), leaves.seen(upper))
 
-        return self.up(len(lower), leaf, Sums.mixture)
+        return self.up(len(lower), leaf, "mixture")
 
     def log_bests(self, x: Floats) -> Floats:
-        return self.up(len(x), lambda leaves: leaves.distribution.log_best(leaves.seen(x)), Sums.maximum)
+        return self.up(len(x), lambda leaves: leaves.distribution.log_best(leaves.seen(x)), "maximum")
 
     def at_outputs(self, values: Floats) -> Floats:
         """(rows, outputs), or (rows,) if there is one."""
         outputs = self.circuit.outputs
         return values[outputs].T if len(outputs) > 1 else values[outputs[0]].copy()
+
+    def answers(self, values: Floats) -> Floats:
+        """Likewise, with NaN where an input is not known."""
+        return np.where(self.is_known, self.at_outputs(values).T, np.nan).T
 
     def flows(self, x: Floats, visit: Callable[[Sums, Floats], None] | None = None) -> tuple[Floats, Array]:
         """The probability that the induced tree holds each node, and which rows are impossible.
@@ -115,7 +139,7 @@ class Sweeps:
     ) -> Floats:
         """Walks down one induced tree per possible row, and lets its leaves fill the missing values.
 
-        Each sum follows its child of highest `score(weights, children's values)`.
+        Each sum follows its child of highest `score(log weights, children's values)`.
         """
         reached = np.zeros(values.shape, bool)
         reached[self.circuit.outputs] = self.at_outputs(values) > -np.inf
@@ -125,7 +149,7 @@ class Sweeps:
                 reached[layer.children[product], row[:, None]] = True
             else:
                 block, node, row = np.nonzero(reached[layer.nodes])
-                scores = score(layer.weights[block, node], values[layer.children[block], row[:, None]])
+                scores = score(layer.log_weights_at(block, node, row), values[layer.children[block], row[:, None]])
                 reached[layer.children[block, scores.argmax(axis=1)], row] = True
         completed = x.copy()
         for leaves in self.leaves:

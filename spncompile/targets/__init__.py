@@ -90,8 +90,10 @@ def source_for(
     streaming: bool = False,
 ) -> "Source":
     """From a user's arguments."""
+    from spncompile.circuit import as_circuit
     from spncompile.hyper.streaming import StreamingSource
     from spncompile.program import Source
+    from spncompile.support import require_plain
 
     offered = PRECISIONS[target]
     precision = precision or (offered[0] if max_error is None else "fixed")
@@ -99,6 +101,8 @@ def source_for(
         raise UnsupportedError(f"target {target!r} has no precision {precision!r}; choose from {', '.join(offered)}")
     if streaming and (target != "c" or precision == "fixed" or changeable):
         raise UnsupportedError("streaming is for target 'c' in floating point, and cannot be changeable")
+    if precision == "fixed" or "float64" not in offered:  # a network is evaluated in float64
+        require_plain(as_circuit(circuit), "fixed point" if "float64" in offered else f"target {target!r}")
     if precision != "fixed":
         if max_error is not None:
             raise InputError(f"max_error is for precision 'fixed', not {precision!r}")

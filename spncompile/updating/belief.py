@@ -18,6 +18,7 @@ from spncompile.circuit.validate import is_decomposable
 from spncompile.errors import UnsupportedError
 from spncompile.kernel import Type
 from spncompile.leaves import Gaussian, MultivariateGaussian
+from spncompile.support import require_plain
 
 PRIOR_ROWS = 100  # how much a model that comes without a belief is trusted
 KAPPA, NU, MEAN = range(3)
@@ -121,6 +122,7 @@ class Layout:
 
 
 def _require_support(circuit: Circuit) -> None:
+    require_plain(circuit, "update")
     if others := sorted(set(circuit.leaf_counts) - {Gaussian.__name__, MultivariateGaussian.__name__}):
         raise UnsupportedError(f"update needs Gaussian or MultivariateGaussian leaves, not {' or '.join(others)}")
     if len(circuit.outputs) > 1:

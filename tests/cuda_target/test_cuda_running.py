@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from accuracy import assert_accurate
+from conditional_circuits import mixed_conditional
 from corpus import model_files
 from cuda_target import cases
 from random_circuits import ALL, random_circuit, random_rows
@@ -52,6 +53,11 @@ def test_every_query_on_a_lone_warp(query, target):
 def test_every_query_and_leaf_on_a_team(query, target):
     circuit = cases.every_leaf([f for f in ALL if f != "MultivariateGaussian" or query != "log_probability"])
     assert_query(spn.compile(circuit, target), query, generated_rows(circuit, 65).astype(np.float32))
+
+
+@pytest.mark.parametrize("query", ["log_likelihood", "log_probability", "mpe", "sample", "moments", "flows"])
+def test_a_conditional_circuit(query, target):
+    assert_query(spn.compile(circuit := mixed_conditional(), target), query, generated_rows(circuit, 65))
 
 
 @pytest.mark.parametrize("query", ["log_likelihood", "mpe", "posteriors", "flows"])
