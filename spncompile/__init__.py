@@ -27,12 +27,13 @@ _HOMES = {
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 
 _PACKAGES = "learn", "reference"
+_NEED_EXTRAS = ("cluster",)
 
 __all__ = [*_HOME_OF, *_PACKAGES]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
+    if name in _PACKAGES + _NEED_EXTRAS:
         return import_module(f"spncompile.{name}")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'spncompile' has no attribute {name!r}")

@@ -120,9 +120,13 @@ class FlowKernel:
         self.parameters: Floats = np.asarray(parameters, np.float64)
         self._tables.fill(self.parameters)
 
+    def rows(self, x: Any) -> Array:
+        """Checked, in the form that the kernel reads."""
+        return as_rows(self._feed.circuit, x)[0]
+
     def log_likelihood(self, x: Any) -> Array:
         """(rows, outputs). If `hard`, that of each row's best induced tree."""
-        return self._run(as_rows(self._feed.circuit, x)[0], None)[0][:, : len(self._feed.circuit.outputs)]
+        return self._run(self.rows(x), None)[0][:, : len(self._feed.circuit.outputs)]
 
     def statistics(self, x: Any, seeds: Any = None) -> Statistics:
         """`seeds` weigh each row, or each output of each row. An impossible row adds to no flow.
@@ -130,7 +134,7 @@ class FlowKernel:
         Soft seeds may be negative, and the flows are then the gradient of the seeded log-likelihood with respect to
         the log weights. Hard seeds must be positive for one output of a row at most.
         """
-        rows = as_rows(self._feed.circuit, x)[0]
+        rows = self.rows(x)
         seeds = self.seeds(seeds, len(rows))
         out, raw = self._run(rows, np.ascontiguousarray(seeds, self.precision))
         logs, slopes = out[:, : seeds.shape[1]], out[:, seeds.shape[1] :] if self.slopes else None

@@ -24,25 +24,24 @@ def lines(circuit: Circuit, query: str, result: Any) -> Iterator[bytes]:
 
 
 def heading(circuit: Circuit, query: str, label: int | None) -> bytes:
+    return (",".join(map(_field, titles(circuit, query, label))) + "\n").encode()
+
+
+def titles(circuit: Circuit, query: str, label: int | None) -> Sequence[str]:
     columns = circuit.features or [f"x{at}" for at in range(circuit.variables)]
 
     def outcomes(variable: int, values: Array) -> list[str]:
         names = dict(enumerate(circuit.category_names.get(variable, ())))
         return [f"{columns[variable]}={names.get(value, format(value, '.15g'))}" for value in values.tolist()]
 
-    titles: Sequence[str]
     if query in (*GIVES_ROWS, "expectation"):
-        titles = columns
-    elif query == "moments":
-        titles = [f"{moment} of {column}" for moment in ("mean", "variance") for column in columns]
-    elif query == "posteriors" or label is not None:
+        return columns
+    if query == "moments":
+        return [f"{moment} of {column}" for moment in ("mean", "variance") for column in columns]
+    if query == "posteriors" or label is not None:
         found = categories(circuit).items()
-        titles = [title for at, values in found if label in (None, at) for title in outcomes(at, values)]
-    elif len(circuit.outputs) > 1:
-        titles = [f"output {at}" for at in range(len(circuit.outputs))]
-    else:
-        titles = [query]
-    return (",".join(map(_field, titles)) + "\n").encode()
+        return [title for at, values in found if label in (None, at) for title in outcomes(at, values)]
+    return [f"output {at}" for at in range(len(circuit.outputs))] if len(circuit.outputs) > 1 else [query]
 
 
 def _texts(table: Array, category_names: Mapping[int, Sequence[str]]) -> list[list[str]]:

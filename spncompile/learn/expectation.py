@@ -14,7 +14,7 @@ from spncompile.errors import DataWarning, InputError
 from spncompile.flow_kernel import FlowKernel, Statistics
 from spncompile.learn.marginals import _resolution
 from spncompile.learn.stopping import Epochs, Split, Trained, generator
-from spncompile.rows import as_rows, whole_number
+from spncompile.rows import whole_number
 
 PSEUDOCOUNT = 1.0
 ONLINE_BATCH, ONLINE_DECAY = 32, 0.7
@@ -43,9 +43,10 @@ def em(
 
     With a `batch`, each one moves the parameters part of the way, and less in each epoch. If `online`, the statistics
     are a running average instead. `weights` are per row or, for a circuit with several outputs, per row and output.
+    A Dask array or frame stays on its workers.
     """
-    kernel, rng = FlowKernel(circuit, hard, precision, threads), generator(seed)
-    rows = as_rows(kernel.circuit, x)[0]
+    kernel, rng = _kernel_for(x)(circuit, hard, precision, threads), generator(seed)
+    rows = kernel.rows(x)
     split = Split.of(len(rows), held_out, rng)
     if weights is not None and not (np.asarray(weights, float) >= 0).all():
         raise InputError("no row's weight may be negative")
@@ -56,6 +57,15 @@ def em(
         warnings.warn(f"the circuit gives {impossible:,} rows probability zero, so they teach nothing", DataWarning, 2)
     schedule: dict[str, Any] = {"batch": batch, "online": online, "epochs": epochs, "patience": patience}
     return train(kernel, rows, split, rng, seeds, pseudocount=pseudocount, least_stdev=least_stdev, **schedule).circuit
+
+
+def _kernel_for(x: Any) -> type[FlowKernel]:
+    if not hasattr(x, "__dask_graph__"):
+        return FlowKernel
+
+    from spncompile.cluster import ClusterKernel
+
+    return ClusterKernel
 
 
 def train(
@@ -127,7 +137,7 @@ class OnlineEM:
         if not statistics.rows:
             return 0.0
         if self._average is None:
-            self._least_stdev = _least_stdevs(kernel, as_rows(kernel.circuit, x)[0], self._least_stdev)
+            self._least_stdev = _least_stdevs(kernel, kernel.rows(x), self._least_stdev)
         step = (self._updates + 2) ** -self._decay
         fresh = statistics * (step / statistics.rows)
         self._average = fresh if self._average is None else self._average * (1 - step) + fresh
