@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from spncompile.cells import Cells, Texts
 from spncompile.circuit import Circuit
 from spncompile.delimited import Delimited
 from spncompile.errors import InputError
+from spncompile.formats.limits import check_table_expansion
 from spncompile.rows import as_rows, positions_of, rows_of
 
 PART_CELLS = 1 << 18
@@ -33,23 +35,36 @@ class Stream(NamedTuple):
 
 def read_rows(path: str, circuit: Circuit, header: bool | None = None) -> Array:
     """All the rows, in the model's order of columns. "-" is standard input. Unless `header` says, it is detected."""
-    with streamed_rows(path, circuit, header) as stream:
-        return np.concatenate(list(stream.parts))
+    with _as_file(path) as file, _faults_of(path):
+        return np.concatenate(_held(_stream(file, circuit, header).parts, file))
 
 
 @contextmanager
 def streamed_rows(path: str, circuit: Circuit, header: bool | None = None) -> Iterator[Stream]:
     with _as_file(path) as file:
         with _faults_of(path):
-            is_array = _starts(file, NPY)
-            stream = _array_parts(file, circuit) if is_array else _Table(file, header, circuit).rows(circuit)
+            stream = _stream(file, circuit, header)
         yield stream._replace(parts=_watched(path, stream.parts))
 
 
 def read_columns(path: str, header: bool | None = None) -> Any:
     """For learning: an array, or a dictionary of columns by name or, without a header, by position."""
     with _as_file(path) as file, _faults_of(path):
-        return np.load(file) if _starts(file, NPY) else _Table(file, header).columns()
+        return np.array(_mapped(file)) if _starts(file, NPY) else _Table(file, header).columns()
+
+
+def _stream(file: str, circuit: Circuit, header: bool | None) -> Stream:
+    return _array_parts(file, circuit) if _starts(file, NPY) else _Table(file, header, circuit).rows(circuit)
+
+
+def _held(parts: Iterator[Any], file: str) -> list[Any]:
+    held, size, stored = [], 0, Path(file).stat().st_size
+    for part in parts:
+        check_table_expansion(size := size + part.nbytes, stored)
+        held.append(part)
+    if not held:
+        raise InputError("there are no rows")
+    return held
 
 
 @contextmanager
@@ -89,9 +104,17 @@ def _watched(path: str, parts: Iterator[Array]) -> Iterator[Array]:
         yield from parts
 
 
+def _mapped(file: str) -> Array:
+    """Unlike reading, mapping refuses a shape that the file is too short for before it takes any memory."""
+    try:
+        return np.load(file, mmap_mode="r")
+    except (TokenError, SyntaxError, TypeError, OverflowError):  # NumPy lets these through
+        raise InputError("the array's header is damaged") from None
+
+
 def _array_parts(file: str, circuit: Circuit) -> Stream:
     def mapped() -> Array:  # anew for each part, so that the pages that were read are let go
-        return as_rows(circuit, np.load(file, mmap_mode="r"), "the array")[0]
+        return as_rows(circuit, _mapped(file), "the array")[0]
 
     rows, step = len(mapped()), max(PART_CELLS // circuit.variables, 1)
     return Stream((np.array(mapped()[start : start + step]) for start in range(0, rows, step)), rows)
@@ -101,6 +124,7 @@ class _Table:
     """A file that Arrow reads."""
 
     def __init__(self, file: str, header: bool | None, circuit: Circuit | None = None) -> None:
+        self._file = file
         self._marks: dict[str, str] = {}  # a number with each decimal mark that was seen
         self._spare = self._may_have_commas = False
         if _starts(file, PARQUET):
@@ -121,9 +145,7 @@ class _Table:
         return Stream(self._parts(circuit), self._rows)
 
     def columns(self) -> dict[int | str, Cells]:
-        if not (tables := list(self._tables)):
-            raise InputError("there are no rows")
-        table = pa.concat_tables(tables)
+        table = pa.concat_tables(_held(self._tables, self._file))
         names = self._names and [name or f"Unnamed: {at}" for at, name in enumerate(self._names)]
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"the table has several columns named {repeated[0]!r}")

@@ -16,6 +16,8 @@ from spncompile.errors import InputError
 DELIMITERS = "\t;,| "  # the first that most lines have
 BLOCK = 1 << 20  # bytes at a time, and so the longest row
 HEAD_LINES = 60
+MOST_COLUMNS = 1 << 15  # Arrow takes 10 kB for each
+MOST_EMPTY_CELLS = 1 << 22  # in a run, which is held back in case the file ends with it
 
 
 class Delimited:
@@ -36,6 +38,8 @@ class Delimited:
         self.bytes_per_row = len(head) / len(lines)
         self.delimiter, widths = _delimiter(head)
         self.width = _usual(widths)
+        if self.width > MOST_COLUMNS:
+            raise InputError(f"a text table may have {MOST_COLUMNS:,} columns, and this has more: save it as .npy")
         rows = _records(head, self.delimiter, self.width, lambda _: "skip")
         at = _header(rows, header, features, category_names)
         self.names = None if at is None else rows[at]
@@ -56,6 +60,10 @@ class Delimited:
                 yield held
                 held = None
             held = table if held is None else pa.concat_tables([held, table])
+            if len(held) * self.width > MOST_EMPTY_CELLS:
+                raise InputError(
+                    f"before row {rows} come over {MOST_EMPTY_CELLS:,} empty cells: delete them, or write NA"
+                )
         end = 0 if held is None else len(held)
         while held is not None and end and not any(column[end - 1].is_valid for column in held.columns):
             if self.width > 1:
@@ -82,9 +90,11 @@ class Delimited:
             with csv.open_csv(self._path, *options) as reader:
                 for at, batch in enumerate(reader):
                     yield pa.Table.from_batches([batch.slice(0 if at else self._skipped)])
-        except pa.ArrowInvalid:
+        except pa.ArrowInvalid as error:
             if faults:
                 raise InputError(faults[0]) from None
+            if "straddl" in str(error):
+                raise InputError(f"a row is longer than {BLOCK >> 20} MiB, or a quotation mark is not closed") from None
             raise
 
 

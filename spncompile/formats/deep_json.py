@@ -1,4 +1,4 @@
-"""JSON nested to any depth. The standard parser recurses, and gives up at a circuit about 300 nodes deep."""
+"""Deeply nested JSON. The standard parser recurses, and gives up at a circuit about 300 nodes deep."""
 
 import json
 import re
@@ -6,6 +6,7 @@ from typing import Any
 
 from spncompile.errors import FormatError
 from spncompile.formats.draft import line_and_column
+from spncompile.formats.limits import check_nesting
 
 _SPACE = re.compile(r"[ \t\n\r]*")
 _DECODER = json.JSONDecoder()
@@ -20,6 +21,8 @@ def parse_json(text: str) -> Any:
     except json.JSONDecodeError as error:
         problem = "the file ends too early" if error.pos >= len(text.rstrip()) else error.msg.removesuffix(" at")
         raise FormatError(f"{line_and_column(text, error.pos)}: invalid JSON: {problem}") from None
+    except FormatError:
+        raise
     except ValueError:
         raise FormatError("the JSON holds an integer with thousands of digits") from None
 
@@ -65,5 +68,6 @@ def _parse_with_a_stack(text: str) -> Any:
             container[key] = item
         if isinstance(item, list | dict):
             opened.append(item)
+            check_nesting(len(opened))
     require(take("") and position == len(text), "the end of the file")
     return document

@@ -25,7 +25,7 @@ from spncompile.formats import (
 )
 from spncompile.formats.deep_json import parse_json
 from spncompile.formats.draft import Features, faults_at
-from spncompile.formats.limits import check_expansion
+from spncompile.formats.limits import check_expansion, check_size
 from spncompile.memory import collector_paused
 
 _GZIP = b"\x1f\x8b"
@@ -61,6 +61,7 @@ def content(path: Path) -> tuple[bytes, bool]:
     try:
         with path.open("rb") as file:
             gzipped, stored = file.peek(2).startswith(_GZIP), os.fstat(file.fileno()).st_size
+            check_size(stored, is_archive=file.peek(4).startswith(spnz.START))
             stream, data = gzip.GzipFile(fileobj=file) if gzipped else file, io.BytesIO()
             while data.write(stream.read(1 << 22)):
                 check_expansion(data.tell(), stored)

@@ -5,6 +5,7 @@ import reprlib
 from typing import Any
 
 from spncompile.errors import FormatError
+from spncompile.formats.limits import check_nesting
 
 _WRAPPER = re.compile(r"\b(?:np\.\w+|array)\(|(?:dtype=\w+)?\)")
 _TOKEN = re.compile(r"[\[\]{}]|[^\s,:\[\]{}]+")
@@ -19,6 +20,7 @@ def printed_value(text: str) -> Any:
         for token in _TOKEN.findall(_WRAPPER.sub(" ", text)):
             if token in "[{":
                 opened.append((token, []))
+                check_nesting(len(opened))
             elif (brackets := opened[-1][0] + token) in ("[]", "{}"):
                 items = opened.pop()[1]
                 opened[-1][1].append(items if brackets == "[]" else dict(zip(items[::2], items[1::2], strict=True)))

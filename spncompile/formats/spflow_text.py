@@ -10,6 +10,7 @@ from functools import cache, partial
 from spncompile.circuit import Circuit
 from spncompile.errors import FormatError
 from spncompile.formats.draft import Draft, Features, faults_at, line_and_column
+from spncompile.formats.limits import check_nesting
 from spncompile.formats.spflow_leaves import LEAF, WEIGHT, LeafReader, unexpected
 
 START = re.compile(r"\s*(?:\(|[A-Za-z]+\(|[0-9.][-+0-9.eE]*\s*\*)")
@@ -33,6 +34,7 @@ class _Parser:
         self._text = text
         self._offset = len(text) - len(text.lstrip())
         self._opened = [_Bracket(self._offset)]
+        self.draft.at(self._offset)
         self._leaf = cache(partial(LeafReader(features).add, self.draft))
         self._product, self._sum = cache(self.draft.product), cache(self.draft.sum)
 
@@ -62,6 +64,7 @@ class _Parser:
                 bracket.terms[-1].append(self._leaf(leaf))
                 return
             self._opened.append(_Bracket(self._text.rindex("(", 0, self._offset)))
+            check_nesting(len(self._opened))
 
     def _read_operator(self) -> str:
         """Empty at the end of the file."""

@@ -63,7 +63,7 @@ def test_a_packed_pickle_gets_a_line_that_unpacks_it(load):
         load(content.getvalue())
 
 
-def test_only_compressed_content_has_a_size_limit(load, monkeypatch):
+def test_compressed_content_has_a_lower_limit(load, monkeypatch):
     monkeypatch.setattr(limits, "MAX_EXPANDED_BYTES", 1 << 20)
     padded = b"Bernoulli(V0|p=0.5)" + b" " * (1 << 20)
     assert load(padded).nodes == 1
