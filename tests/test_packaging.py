@@ -36,4 +36,7 @@ def test_it_compiles_and_runs_once_installed(tmp_path, source):
     assert spncompile("compile", model, "-o", "out").split() == ["out/wine.h", "out/wine.c"]
     assert len(spncompile("run", model, rows).split()) == 12
     assert spncompile("verify", model, rows).startswith("passed")
+    assert spncompile("verify", model, rows, "--target", "hls").startswith("passed")
+    assert "rtl/wine_log_likelihood_tb.v" in spncompile("compile", model, "-o", "rtl", "--target", "verilog")
+    assert list((tmp_path / "venv").rglob("spncompile/runtime/verilator/harness.cpp"))
     assert list((tmp_path / "venv").rglob("spncompile/formats/*.capnp"))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from spncompile.emit.c import INFIX
 from spncompile.hardware.netlist import Table, bits_for, is_wiring
-from spncompile.hardware.pipeline import Pipeline
+from spncompile.hardware.pipeline import Pipeline, is_one_lut
 from spncompile.kernel import Value
 from spncompile.kernel.ir import COMPARISONS
 
@@ -31,7 +31,8 @@ class _Printer:
         self._names = {value: f"t{at}" for at, value in enumerate(pipeline.netlist.values)}
         self._widths = {"row": columns * column_bits}
         self._read: dict[str, int] = defaultdict(int)  # a mask of each signal's bits
-        self._constants: dict[tuple[int, str], str] = {}
+        self._functions: dict[Table, str] = {}  # the names of tables in logic
+        self._contents: dict[Table, str] = {}  # and of those in block memory
 
     def lines(self, result_bits: int) -> list[str]:
         pipeline, body = self.pipeline, list[str]()
@@ -48,10 +49,7 @@ class _Printer:
         body += ["", f"assign result = {_joined(outputs)};"]
         if unread := list(self._unread()):
             body.append(f"wire unused = &{_joined([number(0, 1), *unread])};")
-        return [
-            *(f"localparam [{bits - 1}:0] {name} = {text};" for (bits, text), name in self._constants.items()),
-            *body,
-        ]
+        return [*self._tables(), *body]
 
     def _wire(self, value: Value, stage: int) -> Iterator[str]:
         name, width = self._names[value], self.builder.bits(value)
@@ -59,7 +57,21 @@ class _Printer:
             width = max(width, self.builder.bits(value.args[0]))
         if value in self.pipeline.blocks:
             yield from self._memory(name, value.detail)
-        yield f"{self._declared('wire', name, width)} = {self._expression(value, stage, width)};"
+        if value.op in ("lt", "le") and not is_one_lut(self.builder, value):
+            yield from self._by_subtraction(value, stage)
+        else:
+            yield f"{self._declared('wire', name, width)} = {self._expression(value, stage, width)};"
+
+    def _by_subtraction(self, value: Value, stage: int) -> Iterator[str]:
+        """A borrow is one carry chain. Yosys makes that and a test for equality of `<`, which is slower."""
+        name, bits, is_strict = self._names[value], self._common_bits(value), value.op == "lt"
+        terms = [self._bits(arg, stage, bits + 1) for arg in value.args[:: 1 if is_strict else -1]]
+        yield f"{self._declared('wire', gap := f'{name}_gap', bits + 1)} = {' - '.join(terms)};"
+        yield f"{self._declared('wire', name, 1)} = {'' if is_strict else '~'}{self._slice(gap, bits, 1)};"
+
+    def _common_bits(self, value: Value) -> int:
+        lows, highs = zip(*map(self.builder.bounds_of, value.args), strict=True)
+        return bits_for((min(lows), max(highs)))
 
     def _registers(self, values: list[Value], stage: int) -> Iterator[str]:
         for value in values:
@@ -81,7 +93,7 @@ class _Printer:
             case "input":
                 return self._slice("row", value.detail * self.column_bits, width)
             case "table":
-                return self._look_up(value, self._bits(args[0], stage, value.detail.address_bits))
+                return self._look_up(value, stage)
             case "convert":
                 return self._bits(args[0], stage, width)
             case "shr" if is_wiring(value):
@@ -100,29 +112,34 @@ class _Printer:
             case "neg" | "not":
                 return {"neg": "-", "not": "~"}[op] + self._bits(args[0], stage, width)
             case _ if op in COMPARISONS:
-                lows, highs = zip(*map(b.bounds_of, args), strict=True)
-                return f" {INFIX[op]} ".join(operands(bits_for((min(lows), max(highs))), is_signed))
+                return f" {INFIX[op]} ".join(operands(self._common_bits(value), is_signed))
         return f" {INFIX[op]} ".join(operands(width, is_signed and op == "mul"))
 
-    def _look_up(self, value: Value, address: str) -> str:
-        """Outside block memory, each bit is a truth table."""
+    def _look_up(self, value: Value, stage: int) -> str:
+        (index,), table = value.args, value.detail
         if value in self.pipeline.blocks:
-            return f"{self._names[value]}_rom[{address}]"
-        size = len(value.detail.entries)
-        fixed = {0: number(0, 1), _ones(size): number(1, 1)}
-        planes = value.detail.planes()[::-1]
-        return _joined([fixed.get(p) or f"{self._constant(size, _hexadecimal(p, size))}[{address}]" for p in planes])
+            return f"{self._names[value]}_rom[{self._bits(index, stage, table.address_bits)}]"
+        kept, table = table.without_idle_bits()
+        runs = [(0, len(kept))] if kept[-1] < len(kept) else [(bit, 1) for bit in reversed(kept)]
+        address = _joined([self._bits(index, stage, count, low) for low, count in runs])
+        return f"{self._functions.setdefault(table, f'table{len(self._functions)}')}({address})"
 
     def _memory(self, name: str, table: Table) -> Iterator[str]:
         size, bits = len(table.entries), table.bits
-        content = self._constant(size * bits, _joined([number(entry, bits) for entry in reversed(table.entries)]))
+        content = self._contents.setdefault(table, f"ROM{len(self._contents)}")
         yield f'(* rom_style = "block" *) reg [{bits - 1}:0] {name}_rom [0:{size - 1}];'
         yield f"integer {(at := name + '_at')};"
         yield f"initial for ({at} = 0; {at} < {size}; {at} = {at} + 1)"
         yield f"    {name}_rom[{at}] = {content}[{at} * {bits} +: {bits}];"
 
-    def _constant(self, bits: int, text: str) -> str:
-        return self._constants.setdefault((bits, text), f"TABLE{len(self._constants)}")
+    def _tables(self) -> Iterator[str]:
+        for table, name in self._contents.items():
+            entries = [number(entry, table.bits) for entry in reversed(table.entries)]
+            yield f"localparam [{len(entries) * table.bits - 1}:0] {name} = {_joined(entries)};"
+        for table, name in self._functions.items():
+            yield f"function [{table.bits - 1}:0] {name}(input [{table.address_bits - 1}:0] a);"
+            yield f"    {name} = {_choice(table.entries, table.bits)};"
+            yield "endfunction"
 
     def _bits(self, value: Value, stage: int, count: int | None = None, low: int = 0) -> str:
         """So many bits of the value as this stage sees it, extended if it has fewer."""
@@ -164,8 +181,13 @@ def _ones(bits: int) -> int:
     return (1 << bits) - 1
 
 
-def _hexadecimal(value: int, bits: int) -> str:
-    return f"{bits}'h{value:x}"
+def _choice(entries: tuple[int, ...], bits: int) -> str:
+    """By the bits of `a`. A synthesiser may take a `case` for a memory, and move the registers around it."""
+    if not (half := len(entries) // 2):
+        return number(entries[0], bits)
+    if entries[half:] == entries[:half]:
+        return _choice(entries[:half], bits)
+    return f"(a[{half.bit_length() - 1}] ? {_choice(entries[half:], bits)} : {_choice(entries[:half], bits)})"
 
 
 def _joined(parts: list[str]) -> str:

@@ -58,8 +58,9 @@ class Estimate(NamedTuple):
         return Estimate(operators, self.table_bits, self.depth + factor - 1, factor, Area.total([rest, *parts]), {})
 
     def lines(self) -> list[str]:
+        counts = [f"{count:,} {kind if count > 1 else kind[:-1]}" for kind, count in self.operators.most_common()]
         return [
-            f"operators: {', '.join(f'{count:,} {kind}' for kind, count in self.operators.most_common()) or 'none'}",
+            f"operators: {', '.join(counts) or 'none'}",
             f"table bits: {self.table_bits:,}",
             f"depth: {self.depth:,} clocks",
             f"initiation interval: {self.interval:,} clock{'s' * (self.interval > 1)} a row",
@@ -186,7 +187,7 @@ def _operator(b: Builder, value: Value) -> Area:
         case "add":
             return Area(1 if has_constant else max(min(widths) - max(map(_low_zeros, value.args)), 1))
         case "lt" | "le" | "eq":
-            return Area(widest / (3 if has_constant else 1))
+            return Area(widest / (2 if has_constant else 1))
         case "min" | "max":
             return Area(2 * widest)
         case "shl" | "shr":

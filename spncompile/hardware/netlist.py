@@ -49,6 +49,13 @@ class Table(NamedTuple):
         entries, mask = self.entries, len(self.entries) - 1
         return [entries[index & mask] for index in indices]
 
+    def without_idle_bits(self) -> tuple[list[int], Table]:
+        """The bits of the address that matter, and the table that they alone address."""
+        addresses = range(len(self.entries))
+        kept = [i for i in range(self.address_bits) if self.at([a ^ 1 << i for a in addresses]) != list(self.entries)]
+        mask = sum(1 << bit for bit in kept)
+        return kept, Table(tuple(self.at([address for address in addresses if address & mask == address])))
+
     def planes(self) -> list[int]:
         """The truth table of each bit, from the lowest."""
         return [int("".join("01"[n >> bit & 1] for n in reversed(self.entries)), 2) for bit in range(self.bits)]

@@ -9,6 +9,7 @@ from spncompile.kernel import Value
 
 # In picoseconds, with routing, on the slowest grade of a Lattice ECP5.
 REGISTER, LUT, CARRY, PER_BIT, MULTIPLIER, BLOCK_MEMORY = 1300, 1200, 1700, 40, 5000, 5800
+LUT_INPUTS = 4
 LARGEST_IN_LOGIC = 8192  # bits of a table
 BLOCK_STAGES = 2  # a block memory registers its address, and its output is too slow to share a stage
 FRAME_STAGES = 3  # the input register, and the way into the output queue and out of it
@@ -20,6 +21,10 @@ def is_in_block_memory(value: Value) -> bool:
     return bool(len(value.detail.entries) * value.detail.bits > LARGEST_IN_LOGIC)
 
 
+def is_one_lut(b: Builder, comparison: Value) -> bool:
+    return sum(b.bits(arg) for arg in comparison.args if arg.op != "constant") <= LUT_INPUTS
+
+
 def delay(b: Builder, value: Value) -> int:
     if value.op == "input" or is_wiring(value):
         return 0
@@ -27,6 +32,8 @@ def delay(b: Builder, value: Value) -> int:
     match value.op:
         case "table":
             return BLOCK_MEMORY if is_in_block_memory(value) else LUT + LUT * max(value.detail.address_bits - 4, 0) // 2
+        case "lt" | "le" if is_one_lut(b, value):
+            return LUT
         case "add" | "sub" | "neg" | "lt" | "le":
             return CARRY + PER_BIT * widest
         case "eq":

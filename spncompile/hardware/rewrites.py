@@ -141,12 +141,19 @@ def lowered(netlist: Netlist) -> Netlist:
     def rule(old: Value, args: Sequence[Value]) -> Value:
         if old.op in ("min", "max"):
             first, second = args if old.op == "min" else reversed(args)
-            return b.apply("select", old.type, b.apply("lt", Type.BOOL, *args), first, second)
+            return b.apply("select", old.type, _is_not_above(b, *args), first, second)
         if old.op == "mul":
             return _by_limbs(b, *args) if needs_multiplier(old) else _by_additions(b, *args)
         return b.rebuilt(old, args)
 
     return netlist.rewritten(rule)
+
+
+def _is_not_above(b: Builder, x: Value, y: Value) -> Value:
+    """If they are equal, it may say either. Against a cap of all ones, only the bits above it matter."""
+    if y.op == "constant" and y.detail > 0 and (y.detail + 1).bit_count() == 1:
+        x, y = b.like("shr", x, y.detail.bit_length()), b.constant(1, x.type)
+    return b.apply("lt", Type.BOOL, x, y)
 
 
 def needs_multiplier(product: Value) -> bool:

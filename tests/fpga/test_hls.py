@@ -194,9 +194,10 @@ def test_the_corpus_passes_c_simulation(tmp_path, file):
     if "MultivariateGaussian" in circuit.leaf_counts:
         assert spn.verify(circuit, x, "hls", "float32")
         return
-    model = spn.compile(circuit, "hls")
+    reuse = 1 if circuit.edges < 2000 else ENGINE
+    model = spn.compile(circuit, "hls", reuse=reuse)
     assert_within_bound(model, x, 0.01)
     assert_same_bits(model, spn.compile(circuit, "c", precision="fixed"), x)
-    spn.export(circuit, tmp_path, "hls", reuse=1 if circuit.edges < 2000 else ENGINE)
+    spn.export(circuit, tmp_path, "hls", reuse=reuse)
     assert violations(tmp_path / "model.c", "model_log_likelihood") == []
     assert simulate(tmp_path).startswith("passed")

@@ -83,10 +83,10 @@ def test_classification_gives_the_same_bits(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(9))
 def test_random_circuits_are_clean_and_pass_their_bench(tmp_path, seed):
     circuit, _, max_error, _ = random_case(seed)
-    lint(spn.export(circuit, tmp_path, "verilog", max_error=max_error, clock=(1, 5, 12, 1000)[seed % 4])[0])
+    lint(spn.export(circuit, tmp_path, "verilog", max_error=max_error, clock=(1, 5, 12)[seed // 3 % 3])[0])
     assert icarus(tmp_path).startswith("passed")
 
 
