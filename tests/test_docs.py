@@ -14,7 +14,7 @@ SELF_CONTAINED = [
     ROOT / "README.md",
     *(
         ROOT / f"docs/{name}.md"
-        for name in ("circuits", "learning", "training", "online", "queries", "accuracy", "fixed-point")
+        for name in ("circuits", "learning", "training", "online", "queries", "accuracy", "fixed-point", "variational")
     ),
 ]
 

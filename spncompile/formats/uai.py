@@ -16,7 +16,7 @@ from spncompile.formats.draft import faults_at, line_and_column
 from spncompile.formats.loading import content, decoded
 
 MOST_VARIABLES = 100_000
-MOST_ENTRIES = 1 << 21  # of all tables together
+MOST_ENTRIES = 1 << 20  # of all tables together
 LARGEST_SCOPE = 12
 
 _WORD = re.compile(r"#.*|([^\s#]+)")

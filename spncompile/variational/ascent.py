@@ -34,15 +34,15 @@ class Ascent:
         tape = _Tape(recurrence)
         self.regions, self.roundings = recurrence.regions[:-1], tape.roundings
         self.has_local_optima = max(recurrence.moments) > 1  # otherwise the first sweep is variable elimination
-        self._starts, self._adjoints, self._root = tape.starts, tape.adjoints, tape.moment(len(self.regions), 0)
+        self._starts, self._root = tape.starts, tape.moment(len(self.regions), 0)
         self._memory = aligned_zeros(2 * tape.adjoints * STARTS, np.dtype(float)).reshape(-1, STARTS)
         self._memory[SPINS : SPINS + 2] = [[-1], [1]]
         self._memory[tape.adjoints + self._root] = 1
         self._arguments = tape.arguments() | {"memory": self._memory}
 
-    def weights(self, at: int, adjoint: bool = False) -> Floats:
-        """A view of a region's: (context, value, start)."""
-        start = self._starts[at] + adjoint * self._adjoints
+    def weights(self, at: int) -> Floats:
+        """A view of a region's weights: (context, value, start)."""
+        start = self._starts[at]
         return self._memory[start : start + self.regions[at].size].reshape(-1, 2, STARTS)
 
     def start(self, chances: Floats) -> Floats:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ WEIGHTS = 1 << 16, 64, 1 << 21
 WORK = 1 << 20, 128, 1 << 23
 
 MEAN_FIELD_ROUNDS = 4  # of STARTS starts
-NOISY_SWEEPS, QUIET_SWEEPS = 50, 100
+NOISY_SWEEPS, QUIET_SWEEPS = 50, 50
 NOISE = 2.0  # at first, relative to a variable's couplings
 TOLERANCE = 1e-7  # a smaller gain per variable ends the climb
 
@@ -57,17 +56,12 @@ def bound(model: str | os.PathLike[str] | factors.Tables, *, width: int | None =
         mean_field, ascent = Ascent(independent), Ascent(shaped(polynomial, couplings, width) or independent)
     spread = NOISE * np.array([[math.hypot(*neighbours.values())] for neighbours in couplings])
 
-    with progress(None, "fitting", (MEAN_FIELD_ROUNDS + 1) * (NOISY_SWEEPS + QUIET_SWEEPS), "sweep") as bar:
-        rounds = [
-            (_climb(mean_field, rng.random((len(spread), STARTS)), spread, rng, bar.update), _chances(mean_field))
-            for _ in range(MEAN_FIELD_ROUNDS)
-        ]
-        simple, solutions = map(np.hstack, zip(*rounds, strict=True))
-        warm = np.argsort(-simple, stable=True)[: STARTS // 2]
-        chances = np.hstack([solutions[:, warm], rng.random((len(spread), STARTS - len(warm)))])
-        shares = np.minimum(np.arange(STARTS) / len(warm), 1)  # without noise, the first cannot end below mean field
-        chances[:, -1], shares[-1] = 0.5, 0  # the last keeps the model's symmetries, and so its mirrored modes
-        elbos = _climb(ascent, chances, spread * shares, rng, bar.update)
+    simple, solutions = _mean_fields(mean_field, spread, rng)
+    warm = np.argsort(-simple, stable=True)[: STARTS // 2]
+    chances = np.hstack([solutions[:, warm], rng.random((len(spread), STARTS - len(warm)))])
+    shares = np.minimum(np.arange(STARTS) / len(warm), 1)  # without noise, the first cannot end below mean field
+    chances[:, -1], shares[-1] = 0.5, 0  # the last keeps the model's symmetries, and so its mirrored modes
+    elbos = _climb(ascent, chances, spread * shares, rng, "circuit")
 
     allowance = (polynomial.roundings + max(ascent.roundings, mean_field.roundings)) * EPSILON * polynomial.magnitude
     with collector_paused():
@@ -91,28 +85,25 @@ def shaped(polynomial: Polynomial, couplings: Couplings, width: int | None) -> R
     return next(filter(None, (recurrence(polynomial, tree.regions, work) for tree in ranked)), None)
 
 
-def _climb(
-    ascent: Ascent, chances: Floats, spread: Floats, rng: np.random.Generator, advance: Callable[[int], object]
-) -> Floats:
+def _mean_fields(ascent: Ascent, spread: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """The ELBO of each solution, and a column with each variable's chance of being 1."""
+    elbos, solutions = [], np.empty((len(spread), MEAN_FIELD_ROUNDS * STARTS))
+    for chances in np.hsplit(solutions, MEAN_FIELD_ROUNDS):
+        elbos.append(_climb(ascent, rng.random(chances.shape), spread, rng, "mean field"))
+        for at, region in enumerate(ascent.regions):
+            chances[region.variable] = ascent.weights(at)[0, 1]
+    return np.concatenate(elbos), solutions
+
+
+def _climb(ascent: Ascent, chances: Floats, spread: Floats, rng: np.random.Generator, title: str) -> Floats:
     """Random fields, which fade, shake the circuits out of poor optima. Returns their ELBOs."""
     elbos = ascent.start(chances)
-    for share in np.linspace(1, 0, NOISY_SWEEPS if ascent.has_local_optima else 0):
-        elbos = ascent.sweep(share * spread * rng.standard_normal(chances.shape))
-        advance(1)
-    for left in range(QUIET_SWEEPS, 0, -1):
-        before, elbos = elbos, ascent.sweep()
-        if (elbos - before).max() < TOLERANCE * len(chances):
-            advance(left)
+    fading = np.linspace(1, 0, NOISY_SWEEPS if ascent.has_local_optima else 0, endpoint=False)
+    for share in progress([*fading, *[0] * QUIET_SWEEPS], title, unit="sweep"):
+        before, elbos = elbos, ascent.sweep(share and share * spread * rng.standard_normal(chances.shape))
+        if not share and abs(elbos - before).max() < TOLERANCE * len(chances):
             break
-        advance(1)
     return elbos
-
-
-def _chances(mean_field: Ascent) -> Floats:
-    chances = np.empty((len(mean_field.regions), STARTS))
-    for at, region in enumerate(mean_field.regions):
-        chances[region.variable] = mean_field.weights(at)[0, 1]
-    return chances
 
 
 def circuit_of(ascent: Ascent, start: int) -> Circuit:

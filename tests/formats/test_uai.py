@@ -70,7 +70,7 @@ def test_a_fault_is_refused_with_its_position(tmp_path, old, new, message):
 
 def test_large_tables_are_refused_before_they_are_read(tmp_path):
     scope = "12 " + " ".join(map(str, range(12))) + "\n"
-    with pytest.raises(spn.FormatError, match=r"line 514, .* over the limit of 2,097,152 entries"):
+    with pytest.raises(spn.FormatError, match=r"line 258, .* over the limit of 1,048,576 entries"):
         uai.load(saved(tmp_path, "MARKOV 12 " + "2 " * 12 + "600\n" + scope * 600))
 
 
