@@ -72,14 +72,14 @@ def checked_targets(circuit: Circuit, targets: Any) -> Array:
         families = ", ".join(family.__name__ for family in (*shifted.FINITE, *shifted.FORMULAS))
         raise CircuitError(
             f"parameter {refused[0]}, of node {node} ({circuit.name_of(node)}), cannot differ from row to row: only "
-            f"the weights of a sum of several children can, and the distributions {families}"
+            f"weights can, and the distributions {families}"
         )
     return positions.astype(np.int64)
 
 
 def _limits_by_node(circuit: Circuit) -> Iterator[tuple[Array, Floats]]:
     for nodes, weights in circuit.sum_groups():
-        yield nodes, np.full(weights.shape, np.inf if weights.shape[1] > 1 else 0)
+        yield nodes, np.full(weights.shape, np.inf)
     for family, nodes, _, p in circuit.leaf_groups():
         yield nodes, shifted.limits(family, p)
 

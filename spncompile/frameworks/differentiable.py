@@ -11,12 +11,15 @@ import numpy as np
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import Circuit, as_circuit
 from spncompile.circuit.builder import checked
-from spncompile.errors import InputError
+from spncompile.errors import InputError, UnsupportedError
 from spncompile.flow_kernel import FlowKernel
 from spncompile.frameworks.coordinates import coordinates_of
+from spncompile.leaves import Indicator
+from spncompile.leaves.shifted import FINITE, FORMULAS
 from spncompile.lowering.feed import Span
 from spncompile.lowering.slopes import has_slopes
 from spncompile.passes import remove_zero_edges
+from spncompile.row_kernel import RowKernel
 
 
 class Gradients(NamedTuple):
@@ -29,6 +32,8 @@ class Gradients(NamedTuple):
 
 class Differentiable:
     """The parameters are a vector `free` of any real numbers: the logits of the sums, then the leaves' coordinates.
+
+    It may also be a matrix, with such a vector for each row of x.
 
     The arithmetic is float32 if `free` is, and otherwise float64. Kernels are compiled when they are first needed.
     `first` is the circuit without its edges of weight zero, which a kernel would give a least weight.
@@ -48,6 +53,7 @@ class Differentiable:
         self.logit_count = sum(part.size for part, group in zip(parts, self.groups, strict=True) if not group.family)
         self._kernels = {(kernel.precision, False): kernel}
         self._held: dict[FlowKernel, Array] = {}  # the vector that each kernel was last given
+        self._row_kernels: dict[str, RowKernel] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -64,19 +70,27 @@ class Differentiable:
         """Of the two parts of `free`."""
         sizes = self.logit_count, len(self.initial) - self.logit_count
         for name, shape, size in zip(("logits", "leaves"), (logits, leaves), sizes, strict=True):
-            if shape != (size,):
-                raise InputError(f"the circuit's {name} must have the shape {(size,)}, not {shape}")
+            if shape[-1:] != (size,) or len(shape) > 2:
+                raise InputError(f"the circuit's {name} must have the shape {(size,)} or (rows, {size}), not {shape}")
+        if len(logits) == len(leaves) == 2 and None not in (logits[0], leaves[0]) and logits[0] != leaves[0]:
+            raise InputError(f"the logits have {logits[0]} rows, but the leaves have {leaves[0]}")
 
     def circuit(self, free: Array) -> Circuit:
         return checked(replace(self.first, parameters=self._parameters(free)))
 
     def log_likelihood(self, x: Array, free: Array) -> Array:
         """(rows, outputs)."""
+        if free.ndim == 2:
+            return self._row_kernel(free).log_likelihood(x, free)
         with self._lock:
             return self._kernel(free, slopes=False).log_likelihood(x)
 
     def gradients(self, x: Array, free: Array, seeds: Array | None = None, of_x: bool = False) -> Gradients:
         """An impossible row adds nothing to them. That of `x` is zero at missing values and discrete variables."""
+        if free.ndim == 2:
+            each = self._row_kernel(free).gradients(x, free, weights := 1.0 if seeds is None else seeds)
+            total = float((np.where(weights == 0, 0, each.logs) * weights).sum())
+            return Gradients(total, each.shifts, each.x if of_x else None)
         with self._lock:
             kernel = self._kernel(free, slopes=of_x and any(map(has_slopes, self.first.families)))
             statistics, parameters = kernel.statistics(x, seeds), kernel.parameters
@@ -98,6 +112,17 @@ class Differentiable:
             first = group.parameters.of(self.first.parameters)
             group.parameters.of(parameters)[:] = coordinates.parameters(span.of(free), first)
         return parameters
+
+    def _row_kernel(self, free: Array) -> RowKernel:
+        """Where all the coordinates are zero, shifts are coordinates."""
+        if (precision := "float32" if free.dtype == np.float32 else "float64") not in self._row_kernels:
+            if others := [g.family for g in self.groups if g.family not in (None, Indicator, *FINITE, *FORMULAS)]:
+                raise UnsupportedError(f"a circuit with {others[0].__name__} leaves cannot take parameters per row")
+            origin = replace(self.first, parameters=self._parameters(np.zeros_like(self.initial)))
+            positions = np.arange(len(origin.parameters))
+            targets = [g.parameters.of(positions)[:, g.parameters.width - s.width :].ravel() for g, s in self._layout()]
+            self._row_kernels[precision] = RowKernel(origin, np.concatenate(targets), precision, self.threads)
+        return self._row_kernels[precision]
 
     def _kernel(self, free: Array, slopes: bool) -> FlowKernel:
         precision = "float32" if free.dtype == np.float32 else "float64"

@@ -21,7 +21,8 @@ else:
 class CircuitLayer(tf.keras.layers.Layer):
     """Gives rows their log-likelihoods. Its weights are `logits`, of the sums' weights, and `leaves`.
 
-    A call may bring either in place of the layer's own. The arithmetic has its `dtype`, and runs on the processor.
+    A call may bring either in place of the layer's own, for all rows or for each. The arithmetic has its `dtype`, and
+    runs on the processor.
     """
 
     def __init__(self, circuit: Any, threads: int | None = None, dtype: str | None = None, **options: Any) -> None:
@@ -55,7 +56,9 @@ class CircuitLayer(tf.keras.layers.Layer):
     def _free(self, logits: tf.Tensor | None, leaves: tf.Tensor | None) -> tf.Tensor:
         logits, leaves = self.logits if logits is None else logits, self.leaves if leaves is None else leaves
         self.core.check_shapes(tuple(logits.shape), tuple(leaves.shape))
-        return tf.concat([tf.cast(part, self.variable_dtype) for part in (logits, leaves)], axis=0)
+        parts = [tf.cast(part, self.variable_dtype) for part in (logits, leaves)]
+        rows = tf.shape(max(parts, key=lambda part: part.shape.rank))[:-1]
+        return tf.concat([tf.broadcast_to(part, tf.concat([rows, part.shape[-1:]], 0)) for part in parts], axis=-1)
 
 
 def _log_likelihood(core: Differentiable, x: tf.Tensor, free: tf.Tensor) -> tf.Tensor:

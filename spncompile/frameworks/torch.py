@@ -24,7 +24,8 @@ __all__ = ["CircuitLayer", "NetworkModule", "array", "parameter", "torch"]
 class CircuitLayer(torch.nn.Module):
     """Gives rows their log-likelihoods. Its parameters are `logits`, of the sums' weights, and `leaves`.
 
-    A call may bring either in place of the layer's own. The arithmetic has their type, and runs on the processor.
+    A call may bring either in place of the layer's own, for all rows or for each. The arithmetic has their type, and
+    runs on the processor.
     """
 
     def __init__(self, circuit: Any, threads: int | None = None) -> None:
@@ -58,7 +59,8 @@ class CircuitLayer(torch.nn.Module):
     def _free(self, logits: torch.Tensor | None, leaves: torch.Tensor | None) -> torch.Tensor:
         logits, leaves = self.logits if logits is None else logits, self.leaves if leaves is None else leaves
         self.core.check_shapes(tuple(logits.shape), tuple(leaves.shape))
-        return torch.cat([logits, leaves.to(logits.device)])
+        rows = logits.shape[:-1] or leaves.shape[:-1]
+        return torch.cat([part.to(logits.device).expand(*rows, -1) for part in (logits, leaves)], dim=-1)
 
 
 class _LogLikelihood(torch.autograd.Function):

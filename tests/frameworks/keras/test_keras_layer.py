@@ -75,3 +75,19 @@ def test_keras_trains_a_classifier_through_it(tf, layer_of, tmp_path):
     layer.leaves.assign(np.zeros(4))
     model.load_weights(path)
     np.testing.assert_array_equal(model.predict(x, verbose=0), logs)
+
+
+@pytest.mark.parametrize("is_graph", [False, True])
+def test_parameters_per_row(tf, layer_of, is_graph):
+    circuit, x, _ = case("Gaussian")
+    layer, rng = layer_of(circuit), np.random.default_rng(0)
+    arguments = [tf.constant(x), *(tf.constant(rng.normal(size=(len(x), size)) / 2) for size in (2, 8))]
+    alone = [layer(row, logits=logits, leaves=leaves) for row, logits, leaves in zip(*arguments, strict=True)]
+    np.testing.assert_allclose(layer(x, logits=arguments[1], leaves=arguments[2]), alone, rtol=1e-12)
+
+    def logs(rows, logits, leaves):
+        return layer(rows, logits=logits, leaves=leaves) + layer(rows, logits=logits, leaves=leaves[0])
+
+    signature = [tf.TensorSpec((None, part.shape[1]), tf.float64) for part in arguments]
+    exact, numerical = tf.test.compute_gradient(tf.function(logs, signature) if is_graph else logs, arguments, 1e-6)
+    np.testing.assert_allclose(np.hstack(exact), np.hstack(numerical), atol=1e-7)
