@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import click
 
 import spncompile as spn
-from spncompile.cli.common import errors_as_messages, header_option, new_model_option
+from spncompile.cli.common import errors_as_messages, header_option, listed, new_model_option
 from spncompile.errors import InputError
 
 
@@ -27,6 +27,13 @@ METHODS = {
         "ratspn", ("label", "units", "depth", "repetitions", "dropout", "discrimination", "epochs"), takes_images=True
     ),
     "hyperspn": Method("hyperspn", ("replicas", "units", "hidden", "weight_decay", "epochs")),
+    "conditional": Method(
+        "conditional",
+        (
+            *("given", "predict", "structure", "units", "depth", "repetitions", "threshold", "min_rows"),
+            *("hidden", "dropout", "weight_decay", "epochs"),
+        ),
+    ),
 }
 
 
@@ -44,24 +51,42 @@ METHODS = {
     help="binary, categorical, count, continuous or ignore. May be repeated.  [default: infer]",
 )
 @click.option("--label", metavar="COLUMN", help="The class column of a classifier.")
+@click.option("--given", metavar="COLUMNS", help="conditional: the inputs, as names or numbers separated by commas.")
+@click.option("--predict", metavar="COLUMNS", help="conditional: the other columns, if those are easier to list.")
 @click.option("--test", type=click.Choice(["g", "poisson", "rdc"]), help="learnspn: the test of independence.")
-@click.option("--threshold", type=float, help="learnspn: where the test finds dependence.")
-@click.option("--min-rows", type=click.IntRange(1), help="learnspn: this many rows are not divided further.")
+@click.option("--threshold", type=float, help="learnspn, conditional: where the test finds dependence.")
+@click.option("--min-rows", type=click.IntRange(1), help="learnspn, conditional: no fewer rows are divided.")
 @click.option("--smoothing", type=float, help="learnspn: imaginary rows per leaf.")
 @click.option("--leaves", type=click.Choice(["auto", "parametric", "piecewise"]), help="learnspn: for numbers.")
 @click.option("--max-edges", type=click.IntRange(0), help="learnspn: a bound on the circuit's size.")
-@click.option("--structure", type=click.Choice(["gmm", "random"]), help="online: one mixture, or a random tree.")
+@click.option(
+    "--structure",
+    type=click.Choice(["gmm", "random", "learnt"]),
+    help="online: one mixture, or a random tree. conditional: random, or learnt.",
+)
 @click.option("--components", type=click.IntRange(1), help="online: the children of each sum.")
 @click.option("--states", type=click.IntRange(1), help="hclt: hidden states per variable.")
-@click.option("--units", type=click.IntRange(1), help="ratspn and hyperspn: nodes per region.")
-@click.option("--depth", type=click.IntRange(1), help="ratspn: how often the variables are halved.")
-@click.option("--repetitions", type=click.IntRange(1), help="ratspn: how many random trees of regions.")
-@click.option("--dropout", type=float, help="ratspn with a label: the share of values left out in training.")
+@click.option("--units", type=click.IntRange(1), help="ratspn, hyperspn, conditional: nodes per region.")
+@click.option("--depth", type=click.IntRange(1), help="ratspn, conditional: how often the variables are halved.")
+@click.option("--repetitions", type=click.IntRange(1), help="ratspn, conditional: how many random trees of regions.")
+@click.option(
+    "--dropout",
+    type=float,
+    help="ratspn with a label: the share of values left out in training. conditional: that of hidden units.",
+)
 @click.option("--discrimination", type=float, help="ratspn with a label: 1 fits only the class, 0 only the density.")
 @click.option("--replicas", type=click.IntRange(1), help="hyperspn: how many random trees of regions.")
-@click.option("--hidden", type=click.IntRange(1), help="hyperspn: the width of the decoder's second layer.")
-@click.option("--weight-decay", type=float, help="hyperspn: train the baseline, with stored weights and this decay.")
-@click.option("--epochs", type=click.IntRange(0), help="hclt, ratspn, hyperspn: the most passes over the rows.")
+@click.option(
+    "--hidden",
+    type=click.IntRange(0),
+    help="hyperspn: the width of the decoder's second layer. conditional: that of the hidden layer, or 0 for none.",
+)
+@click.option(
+    "--weight-decay",
+    type=float,
+    help="hyperspn: train the baseline, with stored weights and this decay. conditional: that of the network.",
+)
+@click.option("--epochs", type=click.IntRange(0), help="The most passes over the rows, where there are several.")
 def learn_command(
     data: str, output: Path, method: str, seed: int, header: bool | None, types: tuple[str, ...], **options: Any
 ) -> None:
@@ -76,6 +101,7 @@ def learn_command(
         if foreign := [name for name in settings if name not in METHODS[method].settings]:
             owners = " or ".join(name for name, other in METHODS.items() if foreign[0] in other.settings)
             raise InputError(f"--{foreign[0].replace('_', '-')} is only for --method {owners}")
+        settings |= {name: listed(settings[name]) for name in ("given", "predict") if name in settings}
         wanted = {column or None: kind for column, _, kind in (text.rpartition("=") for text in types)}
         read = spn.learn.table_for if METHODS[method].takes_images else spn.learn.as_table
         table = read(read_columns(data, header), wanted, settings.pop("label", None))

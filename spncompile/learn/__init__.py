@@ -11,6 +11,7 @@ _HOME_OF = {
     "table_for": "units",
     "OnlineEM": "expectation",
     "em": "expectation",
+    "conditional": "gating",
     "hclt": "hidden_tree",
     "hyperspn": "hypernetwork",
     "ratspn": "random_regions",

@@ -56,7 +56,7 @@ class Divider:
             dependent = independence.instability_test(x, self._threshold)
         else:
             dependent = independence.rdc(x, sizes[columns], self._seed, self._threshold) >= self._threshold
-        return [columns[members] for members in _components(dependent)]
+        return [columns[members] for members in components(dependent)]
 
     def halves(self, rows: Array, columns: Array) -> list[Array]:
         """Two clusters of rows, or none."""
@@ -118,7 +118,7 @@ def _coded(table: Table, bins_numbers: bool) -> tuple[Array, Array]:
 # Most slices are so small that a library's routine would spend its time on checking them: hence these two.
 
 
-def _components(adjacent: Array) -> list[Array]:
+def components(adjacent: Array) -> list[Array]:
     """Those of more than one vertex."""
     np.fill_diagonal(adjacent, False)
     found, unvisited = [], np.asarray(adjacent.any(axis=0))

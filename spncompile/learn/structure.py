@@ -74,7 +74,7 @@ def learnspn(
 
             def learn(settings: Settings) -> Circuit:
                 while True:
-                    circuit = _circuit(rows, root(settings.threshold), settings, leaves, bar.update)
+                    circuit = circuit_of_slices(rows, root(settings.threshold), settings, leaves, bar.update)
                     if circuit.edges <= budget or settings.min_rows >= len(rows):
                         return circuit
                     growth = min(max(circuit.edges / max(budget, 1), 1.25), 3)
@@ -113,7 +113,7 @@ def _check(table: Table, test: str, threshold: Any, min_rows: Any, smoothing: An
             raise InputError(f"{name} must lie between {low:g} and {high:g}, not {number!r}")
 
 
-def _circuit(table: Table, root: Slice, settings: Settings, leaves: str, tick: Callable[[], Any]) -> Circuit:
+def circuit_of_slices(table: Table, root: Slice, settings: Settings, leaves: str, tick: Callable[[], Any]) -> Circuit:
     builder = Builder()
     marginals = Marginals(table, builder, settings.smoothing, leaves)
     terms: dict[Slice, list[tuple[int, float]]] = {}  # nodes and weights, kept open so that sums under sums merge

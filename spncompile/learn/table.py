@@ -61,10 +61,14 @@ class Table:
         count = int(held_out * len(self))
         return replace(self, x=self.x[order[count:]]), replace(self, x=self.x[order[:count]])
 
+    @property
+    def places(self) -> Array:
+        """Of the columns, in the user's rows. Where columns have no names, the ignored ones keep their places."""
+        return np.array([column.position if column.name is None else at for at, column in enumerate(self.columns)])
+
     def named(self, circuit: Circuit) -> Circuit:
-        """The circuit for the user's rows. Where columns have no names, the ignored ones keep their places."""
-        names = [column.name for column in self.columns if column.name is not None]
-        places = np.arange(len(names)) if names else np.array([column.position for column in self.columns])
+        """The circuit for the user's rows."""
+        names, places = [column.name for column in self.columns if column.name is not None], self.places
         links, leaves = circuit.links.copy(), circuit.leaves
         scopes = ranges(circuit.link_start[leaves], circuit.link_count[leaves])
         links[scopes] = places[circuit.links[scopes]]
