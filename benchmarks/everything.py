@@ -1,5 +1,6 @@
 """Times every feature, through Python and the command line: python -m benchmarks.everything [PART]..."""
 
+import compileall
 import os
 import shlex
 import subprocess
@@ -180,6 +181,7 @@ OTHERS = {part.__name__: part for part in (starting, loaders)}
 @click.argument("parts", nargs=-1, type=click.Choice([*OTHERS, *JOBS]))
 def main(parts: tuple[str, ...]) -> None:
     os.environ["SPNCOMPILE_CACHE"] = "off"
+    compileall.compile_dir(spn.__path__[0], quiet=1)  # as pip does when it installs
     columns = {"Job": "{}"} | {f"{way}, {size}": "{:.2f}" for size in SIZES for way in ("Python", "Command")}
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         write_grids()

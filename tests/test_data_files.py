@@ -151,6 +151,23 @@ def test_a_fault_anywhere_leaves_the_old_output(model, tmp_path, small_parts, te
     assert message in result.stderr
 
 
+def test_two_files_of_bounds_are_read_in_step(model, tmp_path, small_parts):
+    lower = np.random.default_rng(0).normal(size=(500, 2)).round(2)
+    np.savetxt(tmp_path / "lower.csv", lower[:, :1], "%g,", header="size,colour", comments="")
+    lower[:, 1] = np.nan
+
+    def run(upper):
+        np.save(tmp_path / "upper.npy", upper)
+        return invoke(
+            "run", model, tmp_path / "lower.csv", "--query=log_probability", "--upper", tmp_path / "upper.npy"
+        )
+
+    expected = spn.reference.log_probability(CIRCUIT, lower, lower + 1)
+    np.testing.assert_allclose(np.loadtxt(io.StringIO(run(lower + 1).stdout)), expected, atol=1e-5)
+    assert "--upper has fewer rows" in run(lower[:-1]).stderr
+    assert "--upper has more rows" in run(np.vstack([lower, lower[:1]])).stderr
+
+
 def test_blank_lines_in_one_column_are_missing_values(tmp_path):
     (path := tmp_path / "x.csv").write_text("\nx\n1\n\n2\n\n\n")
     rows = data_files.read_rows(str(path), spn.as_circuit(spn.Poisson(1, 0)))
@@ -187,7 +204,7 @@ def test_from_an_ordinary_table_to_c(tmp_path):
     learnt = invoke("learn", data, "-o", model := tmp_path / "pets.spnz")
     assert "'id' looks like an identifier" in learnt.stderr and "'notes' has no values" in learnt.stderr
     filled = invoke("run", model, "-", "--query", "mpe", input="weight,kind\n19,\n501,\n").stdout
-    assert filled == "dog,19.0\nhorse,501.0\n"
+    assert filled == "dog,19\nhorse,501\n"
     assert invoke("compile", model, "-o", tmp_path / "out").exit_code == invoke("verify", model, data).exit_code == 0
 
 

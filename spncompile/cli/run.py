@@ -6,6 +6,7 @@ import secrets
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, nullcontext
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -101,17 +102,34 @@ def _answers(
         step = max(PART_CELLS // circuit.variables, 1)
         for done, x in _counted((rows[start : start + step] for start in range(0, len(rows), step)), len(rows)):
             yield answer(evidence=x, seed=seed, first_row=done)
-    elif query == "log_probability":
-        yield answer(*(read_rows(path, circuit, header) for path in (str(data), arguments["upper"])))
     else:
         with streamed_rows(str(data), circuit, header) as stream:
             parts = _counted(*stream)
             if query == "flows":
                 yield sum(answer(x) for _, x in parts)
+            elif query == "log_probability":
+                with streamed_rows(arguments["upper"], circuit, header) as upper:
+                    yield from starmap(answer, _in_step((x for _, x in parts), upper.parts))
             elif query == "sample":
                 yield from (answer(evidence=x, seed=seed, first_row=done) for done, x in parts)
             else:
                 yield from (answer(x, **arguments) for _, x in parts)
+
+
+def _in_step(lower: Iterable[Array], upper: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
+    """Pairs of equally long parts."""
+    import numpy as np
+
+    held = next(upper)
+    for part in lower:
+        while len(held) < len(part):
+            if (more := next(upper, None)) is None:
+                raise InputError("--upper has fewer rows than DATA")
+            held = np.concatenate([held, more])
+        yield part, held[: len(part)]
+        held = held[len(part) :]
+    if len(held) or any(map(len, upper)):
+        raise InputError("--upper has more rows than DATA")
 
 
 def _counted(parts: Iterable[Array], total: int | None) -> Iterator[tuple[int, Array]]:
