@@ -87,7 +87,7 @@ class FlowKernel:
         real = Type.F32 if precision is None and _suits_float32(source.circuit) else source.options.precision
         self.hard, self.precision, self.slopes = hard, real.value, slopes
         self.threads = available_cores() if threads is None else whole_number("threads", threads, least=1)
-        self._feed = Feed(source.circuit, real)
+        self._feed = Feed(source.circuit, real, with_knots=slopes)
         self.groups = self._feed.groups
         self._program = _Program(self._feed, hard, slopes)
         helpers = self.threads if len(self._feed.circuit.parameters) >= FEWEST_TO_SHARE else 1

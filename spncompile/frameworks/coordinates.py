@@ -13,6 +13,7 @@ from scipy.special import digamma, expit, logit
 
 from spncompile import leaves
 from spncompile.arrays import Floats
+from spncompile.leaves.base import shares
 
 WIDEST_LOGIT = 30  # of a chance, so that it does not round to one
 WIDEST_LOG = 200  # so that no rate or deviation overflows
@@ -75,6 +76,26 @@ class BinLogits(Logits):
     def gradient(self, p: Floats, totals: Floats, anchor: Floats) -> Floats:
         floor, _, densities, _ = leaves.Histogram.parts(p)
         return super().gradient(leaves.Histogram.bins(p)[2], totals[:, 1:-1] * (densities > floor), anchor)
+
+
+class KnotLogits(Logits):
+    """Of the masses of the triangles that peak at the knots, whose total stays what it was."""
+
+    def of(self, p: Floats) -> Floats:
+        return super().of(self._masses(p))
+
+    def parameters(self, free: Floats, first: Floats) -> Floats:
+        (x, y), masses = leaves.PiecewiseLinear.knots(first), self._masses(first)
+        moved = super().parameters(free, masses) * masses.sum(axis=1, keepdims=True)
+        return np.hstack([x, y * np.divide(moved, masses, out=np.ones_like(y), where=masses > 0), first[:, -2:]])
+
+    def gradient(self, p: Floats, totals: Floats, anchor: Floats) -> Floats:
+        masses = self._masses(p)
+        return super().gradient(shares(masses, 0), totals[:, 1:] * (masses > 0), anchor)
+
+    def _masses(self, p: Floats) -> Floats:
+        x, y = leaves.PiecewiseLinear.knots(p)
+        return y * (np.diff(x, prepend=x[:, :1]) + np.diff(x, append=x[:, -1:])) / 2
 
 
 class Chance(Coordinates):
@@ -177,6 +198,7 @@ _COORDINATES: dict[Any, Coordinates] = {
     leaves.Categorical: Logits(),
     leaves.CategoricalDictionary: ListedLogits(),
     leaves.Histogram: BinLogits(),
+    leaves.PiecewiseLinear: KnotLogits(),
     leaves.Bernoulli: Chance(),
     leaves.Binomial: BinomialChance(),
     leaves.Geometric: GeometricChance(),

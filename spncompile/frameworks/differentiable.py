@@ -14,7 +14,7 @@ from spncompile.circuit.builder import checked
 from spncompile.errors import InputError, UnsupportedError
 from spncompile.flow_kernel import FlowKernel
 from spncompile.frameworks.coordinates import coordinates_of
-from spncompile.leaves import Indicator
+from spncompile.leaves import Indicator, PiecewiseLinear
 from spncompile.leaves.shifted import FINITE, FORMULAS
 from spncompile.lowering.feed import Span
 from spncompile.lowering.slopes import has_slopes
@@ -91,15 +91,16 @@ class Differentiable:
             each = self._row_kernel(free).gradients(x, free, weights := 1.0 if seeds is None else seeds)
             total = float((np.where(weights == 0, 0, each.logs) * weights).sum())
             return Gradients(total, each.shifts, each.x if of_x else None)
+        families = self.first.families
         with self._lock:
-            kernel = self._kernel(free, slopes=of_x and any(map(has_slopes, self.first.families)))
+            kernel = self._kernel(free, slopes=PiecewiseLinear in families or (of_x and any(map(has_slopes, families))))
             statistics, parameters = kernel.statistics(x, seeds), kernel.parameters
         gradient = np.empty(len(free))
         for group, span, coordinates in zip(kernel.groups, self.spans, self._coordinates, strict=True):
             p, totals = group.parameters.of(parameters), group.statistics.of(statistics.totals)
             span.of(gradient)[:] = coordinates.gradient(p, totals, group.anchor)
         slopes = np.zeros(x.shape, free.dtype) if of_x and statistics.slopes is None else statistics.slopes
-        return Gradients(statistics.log_likelihood, gradient, slopes)
+        return Gradients(statistics.log_likelihood, gradient, slopes if of_x else None)
 
     def _layout(self) -> zip[tuple[Any, Span]]:
         return zip(self.groups, self.spans, strict=True)

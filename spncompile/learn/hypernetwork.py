@@ -23,7 +23,9 @@ from spncompile.rows import as_rows, whole_number
 
 EMBEDDING, FIRST_HIDDEN = 5, 20
 BATCH, LEAST_STEPS, PATIENCE = 256, 50, 3
-RATES, STORED_RATES = (0.02, 0.004), (0.05, 0.01)
+RATES, TABLE_BOOST = (0.01, 0.002), 5
+# From a narrow start a region's units are nearly alike, and take many thousands of steps to part.
+TABLE_SPREAD, OUTPUT_GAIN = 1.75, 10
 
 
 def hyperspn(
@@ -34,7 +36,7 @@ def hyperspn(
     units: int = 5,
     hidden: int = 20,
     weight_decay: float | None = None,
-    epochs: int = 200,
+    epochs: int = 30,
     held_out: float = 0.1,
     validation: Any = None,
     seed: int = 0,
@@ -63,12 +65,13 @@ def hyperspn(
         split,
         rng,
         batch=BATCH,
-        rates=RATES if model.decoder else STORED_RATES,
+        rates=RATES,
         epochs=epochs,
         patience=PATIENCE,
         title="HyperSPN",
         decay=decay,
         least_steps=LEAST_STEPS,
+        boosts={"table": TABLE_BOOST},
     )
     return model.circuit(named)
 
@@ -84,14 +87,19 @@ def _rows(
     return np.vstack([table.x, judged]), Split(*np.split(np.arange(len(table) + len(judged)), [len(table)]))
 
 
+def _decoder(hidden: int, units: int, rng: np.random.Generator) -> NetworkModule:
+    *first, last = Network.random([EMBEDDING, FIRST_HIDDEN, hidden, units**2], rng).layers
+    return NetworkModule(Network.of([*first, (OUTPUT_GAIN * last.weights, last.biases)]))
+
+
 class Sectors(torch.nn.Module):
     """A circuit over regions, whose logits are stored as `table` or, with a decoder, come from its embeddings."""
 
     def __init__(self, regions: Regions, hidden: int | None, rng: np.random.Generator, threads: int | None) -> None:
         super().__init__()
-        widths = [EMBEDDING, FIRST_HIDDEN, hidden, regions.units**2] if hidden else [regions.units**2]
-        self.regions, self.decoder = regions, NetworkModule(Network.random(widths, rng)) if hidden else None
-        self.table = parameter(rng.random((*regions.slots, widths[0])))
+        self.regions, self.decoder = regions, _decoder(hidden, regions.units, rng) if hidden else None
+        width = EMBEDDING if hidden else regions.units**2
+        self.table = parameter(rng.uniform(-TABLE_SPREAD, TABLE_SPREAD, (*regions.slots, width)))
         self.mixture = parameter(rng.random(len(regions.orders)))
         uniform = regions.circuit(np.zeros((*regions.slots, regions.units, regions.units)), np.zeros(len(self.mixture)))
         self.layer = CircuitLayer(uniform, threads)

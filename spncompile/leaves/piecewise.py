@@ -121,6 +121,16 @@ class PiecewiseLinear(Formula):
         return elementary.log((x - feet[piece]).fma(directions[piece], heights[piece])) + log_units[piece]
 
     @classmethod
+    def knot_before(cls, x: Value, c: Constants) -> tuple[Value, Value]:
+        """The last knot that is not beyond x, and the share of the density that is due to its height."""
+        starts, feet, heights, directions, _ = c.split(5)
+        piece = starts.search(x)
+        offset, direction, height = x - feet.value(piece), directions.value(piece), heights.value(piece)
+        width = starts.value(piece + 1) - starts.value(piece)
+        of_foot = height * (1 - abs(offset) / width) / offset.fma(direction, height)
+        return piece - 1, (1 - of_foot).where(direction < 0, of_foot)
+
+    @classmethod
     def roundoff(cls, p: Floats, anchor: Floats) -> Floats:
         return np.full(len(p), np.inf)  # x may lie arbitrarily close to a knot of height zero
 

@@ -17,7 +17,7 @@ from spncompile.arrays import Array, Floats, group_by, windows
 from spncompile.circuit import PRODUCT, Circuit
 from spncompile.circuit.graph import FIRST_LEAF
 from spncompile.kernel import Type
-from spncompile.leaves import MultivariateGaussian
+from spncompile.leaves import MultivariateGaussian, PiecewiseLinear
 from spncompile.leaves.base import Formula, Tabular
 from spncompile.lowering import correlated
 from spncompile.lowering.dataflow import POSITION
@@ -62,7 +62,8 @@ class Group:
 
 
 class Feed:
-    def __init__(self, circuit: Circuit, real: Type) -> None:
+    def __init__(self, circuit: Circuit, real: Type, with_knots: bool = False) -> None:
+        """`with_knots`, the flow of a piecewise-linear leaf is followed by the part that each knot accounts for."""
         self.real, self.least_weight = real, LEAST_WEIGHT[real]
         self.groups: list[Group] = []  # the sums come first
         self.group_of, self.row_of = np.full(circuit.nodes, -1), np.zeros(circuit.nodes, np.int64)
@@ -72,7 +73,7 @@ class Feed:
         for group in self.groups:
             rows, width = self._constants(group, group.parameters.of(self.circuit.parameters)).shape
             group.constants = Span(self.size, rows, width)
-            group.statistics = Span(self.statistic_count, rows, _statistic_count(group, width))
+            group.statistics = Span(self.statistic_count, rows, _statistic_count(group, width, with_knots))
             self.size, self.statistic_count = group.constants.stop, group.statistics.stop
         self.weights = sum(group.parameters.rows * group.parameters.width for group in self.groups if not group.family)
 
@@ -155,7 +156,9 @@ class Feed:
                 group.anchor, anchors = np.split(anchors, [group.parameters.rows])
 
 
-def _statistic_count(group: Group, constants: int) -> int:
+def _statistic_count(group: Group, constants: int, with_knots: bool) -> int:
+    if with_knots and group.family is PiecewiseLinear:
+        return group.parameters.width // 2
     if group.family is MultivariateGaussian:
         return (group.anchor.shape[1] + 1) * (group.anchor.shape[1] + 2) // 2
     return constants if group.counts_outcomes else 1 + group.family.statistic_count

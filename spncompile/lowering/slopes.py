@@ -6,6 +6,7 @@ The slopes of formulas are derived from their traces. Step functions and counts 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -13,10 +14,10 @@ from spncompile.arrays import Array
 from spncompile.circuit.graph import Family
 from spncompile.kernel import Index, Type, Value, narrow
 from spncompile.kernel.derivative import derivative
-from spncompile.leaves import Geometric, MultivariateGaussian, Poisson
+from spncompile.leaves import Geometric, MultivariateGaussian, PiecewiseLinear, Poisson
 from spncompile.leaves.base import Formula
 from spncompile.lowering.correlated import finite
-from spncompile.lowering.dataflow import Op, Operands, RealOp, RowOp, Setting, Slot
+from spncompile.lowering.dataflow import Dataflow, Op, Operands, RealOp, RowOp, Setting, Slot
 from spncompile.lowering.scaled import Scaled
 
 
@@ -47,6 +48,25 @@ class Slopes:
 
     def finish(self) -> list[Slot]:
         return [self._system.added(tuple(self._terms[variable])) for variable in range(len(self._columns))]
+
+
+def knot_shares(flow: Dataflow, x: Slot, constants: Array) -> Sequence[Slot]:
+    """Of a piecewise-linear leaf: the derivatives of its log density by the logarithms of its heights."""
+    knots = len(constants) // 5 - 2
+    return flow.add(KnotShares(), [flow.setting.real] * knots, [x], constants, knots)
+
+
+@dataclass(frozen=True)
+class KnotShares(RealOp):
+    """Divides a piecewise-linear density between the two knots around the value."""
+
+    def trace(self, t: Operands) -> None:
+        outputs, x = t.slots(t.arity), t.slots(1).load(0, t.row).to(t.real)
+        before, share = PiecewiseLinear.knot_before(x, t.constants.run(0, (t.arity + 2) * 5))
+        before, share = t.k.variable("before", before).get(), t.k.variable("share", finite(share)).get()
+        for knot in t.k.range(t.arity, name="knot"):
+            rest = (1 - share).where((before + 1).equals(knot) & (before >= 0), 0)
+            outputs.store(share.where(before.equals(knot), rest), at=knot)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from spncompile.arrays import Array, group_by
 from spncompile.circuit import SUM, LeafGroup
 from spncompile.kernel import Buffer, Type, elementary, narrow
 from spncompile.kernel.ir import Correlate, Element, Transfer
-from spncompile.leaves import MultivariateGaussian
+from spncompile.leaves import MultivariateGaussian, PiecewiseLinear
 from spncompile.leaves.base import Formula, Tabular
 from spncompile.lowering import correlated
 from spncompile.lowering.bundles import TERMS_PER_TASK, Bundles, runs
@@ -28,7 +28,7 @@ from spncompile.lowering.feed import MINUS_INFINITY, ZERO, Feed, Group
 from spncompile.lowering.formulas import Formulas
 from spncompile.lowering.scaled import UNMARKED, Number, Scaled
 from spncompile.lowering.scaled_ops import Combine
-from spncompile.lowering.slopes import Slopes
+from spncompile.lowering.slopes import Slopes, knot_shares
 from spncompile.lowering.sweeps import Divide, Downward, Share, interleaved, sweep_down, sweep_up
 from spncompile.lowering.tables import ROWS_PER_TASK, FindRows, LookUpRows, by_variable
 
@@ -120,6 +120,11 @@ class _Leaves:
                 if slopes:
                     variable, anchor = int(formulas.variables[at[0]]), formulas.shared_anchors[at[0]]
                     slopes.add_formulas(formulas.family, variable, anchor, flows[nodes], formulas.coefficients[at])
+                for leaf in at if slopes and formulas.family is PiecewiseLinear else ():
+                    node, parts = formulas.nodes[leaf], knot_shares(flow, x, formulas.coefficients[leaf])
+                    tallies.outer(
+                        [int(flows[node])], parts, starts[leaf] + 1 + np.arange(len(parts))[None], ready[node]
+                    )
         for _, nodes, variables, _ in self._joint:
             count, starts = (
                 self.feed.groups[self.feed.group_of[nodes[0]]].statistics.width,

@@ -26,7 +26,10 @@ CASES = {  # a leaf for each of two components, and values of their variable
         REALS,
     ),
     "PiecewiseLinear": (
-        [spn.PiecewiseLinear([0, 1, 3], [0, 0.5, 0.25], scope=0), spn.PiecewiseLinear([0, 2], [0.9, 0.1], scope=0)],
+        [
+            spn.PiecewiseLinear([0, 0.5, 1, 2, 2, 3], [0, 0.5, 0.25, 0.25, 0.1, 0.3], scope=0),
+            spn.PiecewiseLinear([0.5, 2], [0.9, 0.1], scope=0, outside=[0.1, 0.2]),
+        ],
         REALS,
     ),
 }

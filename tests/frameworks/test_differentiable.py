@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from frameworks.cases import NAMES, case
+from random_circuits import CONTINUOUS, random_circuit
 
 import spncompile as spn
 from spncompile.circuit import Builder
@@ -19,7 +20,7 @@ def differences(function, at, step=1e-6):
     return np.reshape([function(at + nudge) - function(at - nudge) for nudge in nudges], at.shape) / (2 * step)
 
 
-def assert_gradients(core, x, columns):
+def assert_gradients(core, x, columns, rtol=1e-7):
     rng = np.random.default_rng(0)
     free, seeds = (
         core.initial + rng.normal(0, 0.2, core.initial.shape),
@@ -36,8 +37,8 @@ def assert_gradients(core, x, columns):
     found, circuit, slopes = core.gradients(x, free, seeds, of_x=True), core.circuit(free), np.zeros(x.shape)
     slopes[:, columns] = differences(moved, x[:, columns])
     assert found.total == pytest.approx(total(circuit, x), rel=1e-12)
-    np.testing.assert_allclose(found.free, differences(lambda free: total(core.circuit(free), x), free), atol=1e-7)
-    np.testing.assert_allclose(found.x, slopes, atol=1e-7)
+    np.testing.assert_allclose(found.free, differences(lambda free: total(core.circuit(free), x), free), rtol, 1e-7)
+    np.testing.assert_allclose(found.x, slopes, rtol, 1e-7)
 
 
 def test_every_family_has_a_case():
@@ -60,6 +61,14 @@ def test_tied_blocks_and_several_outputs():
     assert (core.logit_count, len(core.initial)) == (4, 8)
     assert core.positions(np.array([0, 1, 2, 3, 4, 5])).tolist() == [4, 6, 0, 2, 4, 6]
     assert_gradients(pickle.loads(pickle.dumps(core)), np.random.default_rng(0).normal(size=(5, 3)), [0, 1, 2])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_circuits(seed):
+    rng = np.random.default_rng(seed)
+    core = Differentiable(random_circuit(rng, 3, CONTINUOUS, depth=2), threads=1)
+    x = spn.reference.sample(core.first, 6, seed=seed)
+    assert_gradients(core, np.where(rng.random(x.shape) < 0.2, np.nan, x), [0, 1, 2], rtol=1e-5)
 
 
 def test_rows_beyond_one_tile_and_thread():
