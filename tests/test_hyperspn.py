@@ -77,6 +77,15 @@ def test_streaming_with_other_sizes_extreme_weights_and_ignored_columns():
     assert spn.verify(circuit, x, streaming=True, optimize="size")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_streaming_code_is_free_of_warnings(tmp_path, compiler):
+    strict = "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wconversion", "-Wdouble-promotion", "-Wshadow", "-Werror"
+    for options in ({}, {"optimize": "size"}):
+        spn.export(random_hyperspn(5).circuit(), tmp_path, streaming=True, **options)
+        tools.run(compiler, *strict, "-Dmodel_BATCH", "-Dmodel_DOUBLE", "-fsyntax-only", "model.c", cwd=tmp_path)
+
+
 def test_a_decoder_that_cancels_is_streamed_in_float64_only(tmp_path):
     hyper = random_hyperspn(4, spread=1)
     first, *others = hyper.decoder.layers

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from frameworks.cases import NAMES, case
+from frameworks.cases import NAMES, case, run_example
 
 import spncompile as spn
 
@@ -91,3 +91,7 @@ def test_parameters_per_row(tf, layer_of, is_graph):
     signature = [tf.TensorSpec((None, part.shape[1]), tf.float64) for part in arguments]
     exact, numerical = tf.test.compute_gradient(tf.function(logs, signature) if is_graph else logs, arguments, 1e-6)
     np.testing.assert_allclose(np.hstack(exact), np.hstack(numerical), atol=1e-7)
+
+
+def test_the_example_runs(tf):
+    run_example("frameworks", 1)
