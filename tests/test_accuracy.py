@@ -147,6 +147,9 @@ INTERVALS = {
     "empty Poisson": (spn.Poisson(0, 0), [(0, 0), (-1, 5), (1, 2), (1, np.inf)]),
     "Geometric": (spn.Geometric(0.3, 0), [(1, 1), (1e5, np.inf), (0, 0.9), (2.5, 7.5), (1e30, 1e30)]),
     "Binomial": (spn.Binomial(3000, 0.2, 0), [(0, 0), (2990, np.inf), (600, 600), (3001, 4000)]),
+    "small Binomial": (spn.Binomial(3, 0.2, 0), [(0, 0), (1, 2), (-1, 3), (3, np.inf), (np.nan, np.nan), (4, 5)]),
+    "unlikely Binomial": (spn.Binomial(5, 1e-100, 0), [(0, 0), (4, 5), (5, np.inf), (np.inf, np.inf)]),
+    "Indicator": (spn.Indicator(0.1, 0), [(0.1, 0.1), (0, 0.09), (-np.inf, 1), (1, 0)]),
     "Categorical": (spn.Categorical([0.5, 1e-200, 0.5], 0), [(1, 1), (0.5, 1.5), (2, 1), (np.nan, 0)]),
 }
 

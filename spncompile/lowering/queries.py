@@ -12,7 +12,7 @@ from spncompile.circuit import Circuit
 from spncompile.errors import InputError, UnsupportedError
 from spncompile.kernel.elementary import LOG_4
 from spncompile.leaves import categories
-from spncompile.lowering import evidence
+from spncompile.lowering import evidence, intervals
 from spncompile.lowering.bundles import Bundles
 from spncompile.lowering.columns import read_columns, write_columns
 from spncompile.lowering.dataflow import Dataflow, Slot
@@ -70,7 +70,7 @@ class Query:
         """The values that a network reads."""
         if "upper" not in self.inputs:
             return inputs[0]
-        return [flow.add(evidence.Point(), [flow.setting.row], pair)[0] for pair in zip(*inputs, strict=True)]
+        return [flow.add(intervals.Point(), [flow.setting.row], pair)[0] for pair in zip(*inputs, strict=True)]
 
     def wanted_values(self, circuit: Circuit, label: int | None) -> dict[int, Floats]:
         """The variables whose posteriors the query gives, with their values."""
@@ -102,7 +102,7 @@ def log_likelihood(r: Request) -> list[Slot]:
 
 def log_probability(r: Request) -> list[Slot]:
     system = Scaled(r.flow)
-    return _logs(r, system, evidence.in_intervals(system, r.swept, r.inputs[0], r.inputs[1], r.shifts))
+    return _logs(r, system, intervals.in_intervals(system, r.swept, r.inputs[0], r.inputs[1], r.shifts))
 
 
 def log_conditional(r: Request) -> list[Slot]:
