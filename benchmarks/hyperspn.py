@@ -24,6 +24,7 @@ PUBLISHED = {  # HyperSPN, and weight decay
     "bbc": (-254.44, -262.01),
 }
 WEIGHT_DECAY = 1e-4  # the middle one of the paper's three
+LONGER = {name: {"epochs": 60, "patience": 10} for name in ("plants", "accidents", "pumsb_star")}  # as in the paper
 BOARD = "cortex-m4"
 
 
@@ -31,7 +32,9 @@ def likelihoods(names: Sequence[str]) -> Iterator[Sequence]:
     for name in names:
         rows, (published, published_baseline) = np.load(path_of(name)), PUBLISHED[name]
         circuits = (
-            spn.learn.hyperspn(rows["train"], validation=rows["valid"], weight_decay=decay, threads=1)
+            spn.learn.hyperspn(
+                rows["train"], validation=rows["valid"], weight_decay=decay, threads=1, **LONGER.get(name, {})
+            )
             for decay in (None, WEIGHT_DECAY)
         )
         ours, baseline = (spn.compile(circuit).log_likelihood(rows["test"]).mean(dtype=float) for circuit in circuits)
@@ -39,8 +42,8 @@ def likelihoods(names: Sequence[str]) -> Iterator[Sequence]:
 
 
 def memory() -> Iterator[Sequence]:
-    """The models are untrained, as no size depends on a parameter's value."""
-    for variables in (16, 100, 400):
+    """Of untrained models."""
+    for variables in (25, 50, 100):
         circuit = spn.learn.hyperspn(np.eye(variables), epochs=0)
         stored, streamed = (resources(circuit, streaming) for streaming in (False, True))
         sizes = stored.flash, streamed.flash, streamed.flash / stored.flash, stored.ram, streamed.ram

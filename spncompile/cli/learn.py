@@ -26,7 +26,7 @@ METHODS = {
     "ratspn": Method(
         "ratspn", ("label", "units", "depth", "repetitions", "dropout", "discrimination", "epochs"), takes_images=True
     ),
-    "hyperspn": Method("hyperspn", ("replicas", "units", "hidden", "weight_decay", "epochs")),
+    "hyperspn": Method("hyperspn", ("replicas", "units", "hidden", "weight_decay", "patience", "epochs")),
     "conditional": Method(
         "conditional",
         (
@@ -75,6 +75,7 @@ METHODS = {
     help="ratspn with a label: the share of values left out in training. conditional: that of hidden units.",
 )
 @click.option("--discrimination", type=float, help="ratspn with a label: 1 fits only the class, 0 only the density.")
+@click.option("--patience", type=click.IntRange(1), help="hyperspn: the epochs without progress that end a rate.")
 @click.option("--replicas", type=click.IntRange(1), help="hyperspn: how many random trees of regions.")
 @click.option(
     "--hidden",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,10 +22,19 @@ from spncompile.network import Network
 from spncompile.rows import as_rows, whole_number
 
 EMBEDDING, FIRST_HIDDEN = 5, 20
-BATCH, LEAST_STEPS, PATIENCE = 256, 50, 3
-RATES, TABLE_BOOST = (0.01, 0.002), 5
-# From a narrow start a region's units are nearly alike, and take many thousands of steps to part.
-TABLE_SPREAD, OUTPUT_GAIN = 1.75, 10
+BATCH, RATES = 256, (0.01, 0.002)
+
+
+class Pace(NamedTuple):
+    spread: float  # of the first embeddings, or stored logits
+    gain: float  # of the decoder's first output weights
+    boost: float  # of the rate of the embeddings
+    least_steps: int  # of an epoch
+
+
+# From a narrow start a region's units are nearly alike, and take thousands of steps to part. Few rows need that brake.
+BOLD, CAUTIOUS = Pace(1.75, 10, 5, 50), Pace(0.5, 1, 1, 20)
+BOLD_ROWS_PER_REPLICA = 100
 
 
 def hyperspn(
@@ -37,6 +46,7 @@ def hyperspn(
     hidden: int = 20,
     weight_decay: float | None = None,
     epochs: int = 30,
+    patience: int = 3,
     held_out: float = 0.1,
     validation: Any = None,
     seed: int = 0,
@@ -57,7 +67,8 @@ def hyperspn(
     named = table.named(as_circuit(Product([Bernoulli(0.5, at) for at in range(count)])))
     x, split = _rows(table, named, held_out, validation, rng)
     regions = Regions(rng.permuted(np.tile(np.arange(count), (replicas, 1)), axis=1), units)
-    model = Sectors(regions, hidden if weight_decay is None else None, rng, threads)
+    pace = BOLD if len(split.learning) >= BOLD_ROWS_PER_REPLICA * replicas else CAUTIOUS
+    model = Sectors(regions, hidden if weight_decay is None else None, rng, threads, pace)
     fit(
         model,
         lambda at: model.layer.total(x[at], *model()),
@@ -67,11 +78,11 @@ def hyperspn(
         batch=BATCH,
         rates=RATES,
         epochs=epochs,
-        patience=PATIENCE,
+        patience=patience,
         title="HyperSPN",
         decay=decay,
-        least_steps=LEAST_STEPS,
-        boosts={"table": TABLE_BOOST},
+        least_steps=pace.least_steps,
+        boosts={"table": pace.boost},
     )
     return model.circuit(named)
 
@@ -87,19 +98,21 @@ def _rows(
     return np.vstack([table.x, judged]), Split(*np.split(np.arange(len(table) + len(judged)), [len(table)]))
 
 
-def _decoder(hidden: int, units: int, rng: np.random.Generator) -> NetworkModule:
+def _decoder(hidden: int, units: int, gain: float, rng: np.random.Generator) -> NetworkModule:
     *first, last = Network.random([EMBEDDING, FIRST_HIDDEN, hidden, units**2], rng).layers
-    return NetworkModule(Network.of([*first, (OUTPUT_GAIN * last.weights, last.biases)]))
+    return NetworkModule(Network.of([*first, (gain * last.weights, last.biases)]))
 
 
 class Sectors(torch.nn.Module):
     """A circuit over regions, whose logits are stored as `table` or, with a decoder, come from its embeddings."""
 
-    def __init__(self, regions: Regions, hidden: int | None, rng: np.random.Generator, threads: int | None) -> None:
+    def __init__(
+        self, regions: Regions, hidden: int | None, rng: np.random.Generator, threads: int | None, pace: Pace = BOLD
+    ) -> None:
         super().__init__()
-        self.regions, self.decoder = regions, _decoder(hidden, regions.units, rng) if hidden else None
+        self.regions, self.decoder = regions, _decoder(hidden, regions.units, pace.gain, rng) if hidden else None
         width = EMBEDDING if hidden else regions.units**2
-        self.table = parameter(rng.uniform(-TABLE_SPREAD, TABLE_SPREAD, (*regions.slots, width)))
+        self.table = parameter(rng.uniform(-pace.spread, pace.spread, (*regions.slots, width)))
         self.mixture = parameter(rng.random(len(regions.orders)))
         uniform = regions.circuit(np.zeros((*regions.slots, regions.units, regions.units)), np.zeros(len(self.mixture)))
         self.layer = CircuitLayer(uniform, threads)
