@@ -102,6 +102,13 @@ def test_firmware(optimize, queries):
 
 
 @pytest.mark.slow
+def test_on_an_emulated_board():
+    circuit = mixed_conditional()
+    report = spn.verify(circuit, awkward_rows(np.random.default_rng(0), circuit, 40), board="cortex-m4")
+    assert report.passed, report
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("query", ["log_conditional", "sample", "moments"])
 def test_batches_in_c(query):
     circuit = mixed_conditional()

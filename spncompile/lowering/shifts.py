@@ -64,15 +64,16 @@ class Shifts:
     @cached_property
     def gates(self) -> dict[int, list[Number]]:
         """The weights of each gate."""
-        gates, op, real = {}, Gate(), self.flow.setting.real
+        gates, real = {}, self.flow.setting.real
         for nodes, weights in self.circuit.sum_groups():
             is_gate, count = self.is_shifted[nodes], weights.shape[1]
             if not is_gate.any():
                 continue
+            op = TwoWayGate() if count == 2 else Gate()
             bits = 0.51 + math.log2(count)  # the upper bound is loose, to hold for the total of the terms too
             shifts, logs = self.slots[self.sources_of(nodes[is_gate])].tolist(), log(weights[is_gate]).tolist()
             for node, inputs, constants in zip(nodes[is_gate].tolist(), shifts, logs, strict=True):
-                slots = self.flow.add(op, [real] * 2 * count, inputs, constants, count)
+                slots = self.flow.add(op, [real] * 2 * count, inputs, constants, count * (count != 2))
                 gates[node] = [Number((m,), (m + 1,), -bits, bits, NEVER) for m in slots[::2]]
         return gates
 
@@ -164,6 +165,19 @@ class Gate(RealOp):
         share = t.k.variable("share", 1 / t.fold("total", t.real(0), exponentiate)).get()
         for term in t.terms():
             outputs.store(outputs.load(term * 2) * share, at=term * 2)
+
+
+@dataclass(frozen=True)
+class TwoWayGate(RealOp):
+    """Finds the weights of a gate over two children, with one exponential."""
+
+    def trace(self, t: Operands) -> None:
+        outputs, shifts = t.slots(4), t.slots(2)
+        lead = (shifts.load(1) + t.constants.value(1)) - (shifts.load(0) + t.constants.value(0))
+        mantissa, exponent = elementary.split_exp(-abs(lead), t.real)
+        share = 1 / (elementary.scale(mantissa, exponent + exponent) + 1)
+        for at, is_behind in enumerate((lead > 0, lead <= 0)):
+            outputs.store((mantissa * share).where(is_behind, share), exponent.where(is_behind, 0), at=2 * at)
 
 
 @dataclass(frozen=True)

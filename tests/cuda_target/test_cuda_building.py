@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from accuracy import assert_accurate
+from conditional_circuits import mixed_conditional
 from corpus import model_files
 from cuda_target import cases
 from random_circuits import ALL
@@ -70,8 +71,9 @@ def test_the_corpus_builds_without_spills(file, tmp_path):
         (cases.every_leaf, ["sample"], []),
         (lambda: cases.every_leaf([f for f in ALL if f != "MultivariateGaussian"], 2), ["log_probability"], []),
         (lambda: models.hclt(6, 128, 130), ["log_likelihood", "mpe"], ["-Dmodel_DOUBLE"]),
+        (mixed_conditional, ["log_likelihood", "mpe", "sample"], []),
     ],
-    ids=["queries", "draws", "masses", "dense"],
+    ids=["queries", "draws", "masses", "dense", "conditional"],
 )
 def test_other_queries_build_without_spills(circuit, queries, options, tmp_path):
     export(circuit(), tmp_path, queries)
