@@ -20,6 +20,7 @@ _HOMES = {
     ),
     "model": "Model compile",
     "network": "Network",
+    "row_kernel": "RowKernel",
     "targets": "export",
     "variational": "bound",
     "verification": "verify",

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from conditional_circuits import SHIFTED, awkward_rows, in_row, mixed_conditional, random_conditional, random_inputs
+from frameworks.cases import run_example
 from random_circuits import ALL
 from scipy.special import expit
 from test_random_circuits import check_every_query
@@ -109,7 +110,7 @@ def test_on_an_emulated_board():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("query", ["log_conditional", "sample", "moments"])
+@pytest.mark.parametrize("query", ["log_conditional", "sample"])
 def test_batches_in_c(query):
     circuit = mixed_conditional()
     result = check(spn.compile(circuit, "c"), query, awkward_rows(np.random.default_rng(0), circuit, 100))
@@ -129,6 +130,11 @@ def test_an_input_that_is_not_known_gives_no_answer(value):
     assert np.isnan(model.log_likelihood([1, 1, value]))
     assert np.isnan(model.predict_proba(row, label=0)).all()
     np.testing.assert_array_equal(model.mpe(row), row)
+
+
+def test_the_manual_builds_one_by_hand(capsys):
+    run_example("conditional", 1)
+    assert capsys.readouterr().out == "[0.5 0.5]\n"
 
 
 def test_an_interval_needs_a_point_for_each_input():

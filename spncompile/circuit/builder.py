@@ -23,7 +23,7 @@ from spncompile.circuit.validate import (
     check_table,
     namer,
 )
-from spncompile.errors import CircuitError
+from spncompile.errors import CircuitError, UnsupportedError
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -42,7 +42,8 @@ class Builder:
 
     def __init__(self, base: Circuit | None = None) -> None:
         """With a `base`, that circuit's nodes are present under their own numbers."""
-        assert not (base and base.conditioning), "a rewrite would lose the network"
+        if base and base.conditioning:
+            raise UnsupportedError("a conditional circuit cannot be rewritten: it would lose its network")
         self._base = base
         self._families = list(base.families) if base else []
         self._table = array("q")  # five columns per node, as in `_add`

@@ -272,6 +272,9 @@ class Circuit:
                 scope = ", ".join(f"x{variable}" for variable in links)
                 text = f"{self.name_of(node)}({scope} | {', '.join(f'{value:.6g}' for value in parameters)})"
             lines.append(f"n{node} = {text}")
+        if self.conditioning:
+            inputs = ", ".join(f"x{column}" for column in self.inputs)
+            lines.append(f"shift {len(self.conditioning.targets)} of these parameters by network({inputs})")
         return "\n".join([*lines, "return " + ", ".join(f"n{node}" for node in self.outputs)])
 
     def _arrays(self) -> list[Array]:

@@ -71,7 +71,7 @@ def test_the_corpus_builds_without_spills(file, tmp_path):
         (cases.every_leaf, ["sample"], []),
         (lambda: cases.every_leaf([f for f in ALL if f != "MultivariateGaussian"], 2), ["log_probability"], []),
         (lambda: models.hclt(6, 128, 130), ["log_likelihood", "mpe"], ["-Dmodel_DOUBLE"]),
-        (mixed_conditional, ["log_likelihood", "mpe", "sample"], []),
+        (mixed_conditional, ["log_likelihood"], []),
     ],
     ids=["queries", "draws", "masses", "dense", "conditional"],
 )

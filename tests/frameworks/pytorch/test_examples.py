@@ -8,7 +8,7 @@ from frameworks.cases import ROOT, run_example
 pytestmark = pytest.mark.peers
 
 
-@pytest.mark.parametrize("page", ["frameworks", "hyperspn"])
+@pytest.mark.parametrize("page", ["frameworks", "hyperspn", "conditional"])
 def test_the_manual(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_example(page, 0)
