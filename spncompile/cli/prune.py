@@ -15,8 +15,9 @@ from spncompile.cli.common import header_option, model_command, new_model_option
 if TYPE_CHECKING:
     from spncompile.arrays import Array
     from spncompile.circuit import Circuit
+    from spncompile.model import Model
 
-TIMED_ROWS, TIMED_SECONDS = 2048, 0.3
+TIMED_ROWS, TURNS, TURN_SECONDS = 2048, 5, 0.03
 
 
 @model_command("prune")
@@ -57,17 +58,15 @@ def _table_bytes(circuit: Circuit) -> int:
 
 
 def _speeds(circuits: list[Circuit], rows: Array) -> list[int]:
-    """On one core, taking turns, at their quickest."""
+    """On one core, in the quickest of several turns. It counts CPU time, which other programs disturb less."""
     import numpy as np
 
-    rows = np.resize(rows, (TIMED_ROWS, rows.shape[1]))
-    models, quickest = [spn.compile(circuit, threads=1) for circuit in circuits], [math.inf] * len(circuits)
-    for model in models:
-        model.log_likelihood(rows)
-    deadline = time.perf_counter() + TIMED_SECONDS
-    while math.inf in quickest or time.perf_counter() < deadline:
-        for at, model in enumerate(models):
-            start = time.perf_counter()
+    def speed(model: Model) -> int:
+        start, calls = time.thread_time(), 0
+        while (taken := time.thread_time() - start) < TURN_SECONDS:
             model.log_likelihood(rows)
-            quickest[at] = min(quickest[at], time.perf_counter() - start)
-    return [round(len(rows) / seconds) for seconds in quickest]
+            calls += 1
+        return round(calls * len(rows) / taken)
+
+    rows, models = np.resize(rows, (TIMED_ROWS, rows.shape[1])), [spn.compile(c, threads=1) for c in circuits]
+    return list(map(max, zip(*(list(map(speed, models)) for _ in range(TURNS)), strict=True)))
