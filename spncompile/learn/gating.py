@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -33,7 +34,8 @@ SETTINGS: dict[str, dict[str, Any]] = {  # of each structure, with their default
     "random": {"units": 4, "depth": 2, "repetitions": 4},
     "learnt": {"threshold": 0.3, "min_rows": None},
 }
-BATCH, LEAST_STEPS, PATIENCE, RATES = 128, 20, 8, (0.005, 0.001)
+BATCH, LEAST_STEPS, PATIENCE = 128, 20, 8
+RATES, FINE_RATES = (0.005, 0.001), (0.001, 0.0001)
 JUDGED_SHIFTS = 1 << 22  # at once
 FARTHEST_SEEN = 5  # scales from the centre; a rare value must not swamp the other inputs
 
@@ -145,7 +147,7 @@ def _trained(
                 units = units * torch.from_numpy((rng.random(units.shape) >= dropout) / np.float32(1 - dropout))
         return units if bounds is None else units.clamp(-bounds, bounds)
 
-    def total(rows: Array) -> torch.Tensor:
+    def total(dropout: float, rows: Array) -> torch.Tensor:
         """Its gradient is that of the mean log-likelihood."""
         own = shifts(rows, dropout)
         return (own * torch.from_numpy(kernel.gradients(x[rows], array(own), 1 / len(rows)).shifts).to(own)).sum()
@@ -154,7 +156,8 @@ def _trained(
         parts = np.array_split(rows, 1 + len(rows) * widths[-1] // JUDGED_SHIFTS)
         return torch.from_numpy(np.concatenate([kernel.log_likelihood(x[at], array(shifts(at, 0))) for at in parts]))
 
-    schedule: dict[str, Any] = {"batch": BATCH, "rates": RATES, "patience": PATIENCE, "least_steps": LEAST_STEPS}
+    schedule: dict[str, Any] = {"batch": BATCH, "epochs": epochs, "patience": PATIENCE, "least_steps": LEAST_STEPS}
     decay = weight_decay / len(split.learning)
-    fit(module, total, judge, split, rng, epochs=epochs, title="Conditional circuit", decay=decay, **schedule)
+    for share, rates in (dropout, RATES), (0.0, FINE_RATES):  # the noise of dropout would blur a sharp prediction
+        fit(module, partial(total, share), judge, split, rng, rates=rates, title="Network", decay=decay, **schedule)
     return module.network

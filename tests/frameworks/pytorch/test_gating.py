@@ -51,6 +51,13 @@ def test_columns_that_depend_only_through_the_input_are_split_and_each_gets_its_
     assert spn.compile(circuit).log_likelihood(rows[3000:]).mean() == pytest.approx(truth[3000:].mean(), abs=0.03)
 
 
+def test_a_sharp_relation_is_not_blurred():
+    x = (rng := np.random.default_rng(0)).uniform(-2, 2, 900)
+    rows = np.column_stack([x, rng.normal(3 * x + 1, 0.01)])
+    circuit = spn.learn.conditional(rows[:600], given=0, structure="learnt", threads=1)
+    assert reference.log_likelihood(circuit, rows[600:]).mean() > -stats.norm(0, 0.01).entropy() - 0.3
+
+
 def twins(rows=1500):
     """Two columns that are nearly always equal, whatever the two inputs say."""
     x = (rng := np.random.default_rng(0)).normal(size=(rows, 4))
