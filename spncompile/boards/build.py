@@ -29,6 +29,8 @@ PACKAGES = {  # by what a tool says when one is missing
     r"sim_avr\.h.*(No such|not found)|cannot find -lsimavr": "libsimavr-dev",
 }
 
+TOO_LARGE = r"(size of|type) .*too large|region .* overflowed.*|not within region.*|[\w.]+ has .* reach only \d+"
+
 
 class Symbol(NamedTuple):
     kind: str  # nm's letter, a capital if the symbol is global
@@ -82,7 +84,7 @@ class Build:
         for pattern, package in PACKAGES.items():
             if re.search(pattern, f"{program} {report}", re.DOTALL):
                 return ToolchainError(f"{program} lacks a library: install it (on Debian, the package {package})")
-        if found := re.search(r"(size of|type) .*too large|region .* overflowed.*|not within region.*", report):
+        if found := re.search(TOO_LARGE, report):
             return DoesNotFitError(f"the program does not fit the {self.board.name}: {found[0]}")
         lines = report.splitlines() or ["it gave no reason"]
         reasons = (line for line in lines if re.search("error:|undefined reference|cannot find|truncated", line))

@@ -76,6 +76,13 @@ def _resources(board: Board, unit: Unit) -> Resources:
 
 
 def _within_budget(board: Board, unit: Unit) -> Resources:
+    try:
+        return _fitting(board, unit)
+    except DoesNotFitError as error:
+        raise DoesNotFitError(f"{error}. {_advice(board, unit)}") from None
+
+
+def _fitting(board: Board, unit: Unit) -> Resources:
     """The cross compiler is not even started for tables that are too large."""
     if unit.table_bytes > board.flash:
         problem = f"its tables alone take {unit.table_bytes:,} bytes of flash, and there are {board.flash:,}"
@@ -85,19 +92,17 @@ def _within_budget(board: Board, unit: Unit) -> Resources:
         problem = f"it needs {needs.ram:,} bytes of RAM, and there are {board.ram:,}"
     else:
         return needs
-    raise DoesNotFitError(f"the model does not fit the {board.name}: {problem}. {_advice(board, unit)}")
+    raise DoesNotFitError(f"the model does not fit the {board.name}: {problem}")
 
 
 def _advice(board: Board, unit: Unit) -> str:
     """The first smaller build that is measured to fit."""
     for options, source in _smaller(unit):
         try:
-            other = Unit(source, unit.name, unit.queries, unit.label, SMALL)
-            needs = _resources(board, other) if other.table_bytes <= board.flash else None
+            needs = _fitting(board, Unit(source, unit.name, unit.queries, unit.label, SMALL))
         except (UnsupportedError, DoesNotFitError):
             continue
-        if needs and needs.flash <= board.flash and needs.ram <= board.ram:
-            return f"With {options} it fits, in {needs.flash:,} bytes of flash and {needs.ram:,} of RAM"
+        return f"With {options} it fits, in {needs.flash:,} bytes of flash and {needs.ram:,} of RAM"
     fewer = "Export fewer queries, or shrink" if len(unit.queries) > 1 else "Shrink"
     return f"{fewer} the model with `spncompile prune`: no other option makes it fit"
 

@@ -27,6 +27,7 @@ from spncompile.templating import render
 MACHINE = Machine(table_size=32, largest_table=128, strip_height=4, bundle_height=3)
 WITHOUT_DOUBLE = replace(MACHINE, has_double=False)
 LARGEST_TILE = 64  # rows, on any processor
+NEAR_FLASH = 63 * 1024  # bytes that an AVR's 16-bit pointers reach, after its vectors; its linker lets them wrap
 STANDARD_HEADERS = (
     "assert complex ctype errno features fenv float immintrin inttypes iso646 limits locale math setjmp signal "
     "stdarg stdbool stddef stdint stdio stdlib string tgmath time wchar wctype"
@@ -126,7 +127,12 @@ class Unit:
     def files(self) -> dict[str, str | bytes]:
         source = self.source
         values = header_values(source, self.name, self.queries)
-        values |= {"unit": self, "largest_tile": LARGEST_TILE, "initialiser": self._initialiser}
+        values |= {
+            "unit": self,
+            "largest_tile": LARGEST_TILE,
+            "near_flash": NEAR_FLASH,
+            "initialiser": self._initialiser,
+        }
         values |= {"grid": source.grid if isinstance(source, FixedSource) else None, "rounded_up": rounded_up}
         files: dict[str, str | bytes] = {f"{self.name}.{kind}": render(f"model.{kind}.j2", **values) for kind in "hc"}
         return files | ({f"{self.name}.parameters": self.parameter_bytes()} if source.options.changeable else {})
