@@ -12,6 +12,7 @@ from random_circuits import CONTINUOUS, COUNTS, FINITE, random_circuit, random_r
 import spncompile as spn
 from spncompile import Bernoulli, Categorical, Gaussian, Product, Sum, reference
 from spncompile.circuit import Builder
+from spncompile.errors import DataWarning
 from spncompile.fixed.format import Softplus
 from spncompile.verification import check
 
@@ -110,6 +111,7 @@ def test_the_softplus_error_covers_every_gap(fraction):
     ],
     ids=lambda leaves: type(leaves[0]).__name__,
 )
+@pytest.mark.filterwarnings("ignore:variable 0 is rounded")
 def test_awkward_leaves_on_the_integers_around_their_mass(leaves):
     circuit = Sum(np.full(len(leaves), 1 / len(leaves)), leaves)
     model = spn.compile(circuit, max_error=0.02)
@@ -118,6 +120,52 @@ def test_awkward_leaves_on_the_integers_around_their_mass(leaves):
     edges = np.add.outer([0, 1e-3, 1, 1000], step * np.arange(-40, 40)).reshape(-1, 1)
     is_flagged = assert_within_bound(model, np.vstack([samples, samples + step, samples * 3, edges]), 0.02)
     assert is_flagged[:2000].mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("leaf", "density"),
+    [(spn.Uniform(-1e10, 0, 0), 1e-10), (spn.PiecewiseLinear([-1e10, 0], [0, 2e-10], scope=0), 2e-10)],
+)
+def test_a_support_that_ends_at_zero_with_steps_above_one(leaf, density):
+    model = spn.compile(leaf, precision="fixed")
+    assert model.integers([[0.0], [1e-3]]).tolist() == [[0], [1]]
+    assert model.log_likelihood([[0.0], [1e-3]]) == pytest.approx([math.log(density), -np.inf], abs=0.01)
+
+
+def test_rounding_keeps_a_value_on_its_side_of_zero():
+    skewed = spn.compile(spn.LogNormal(0, 3, 0), max_error=0.02)  # its mode is an eighth of a step
+    assert (skewed.log_likelihood([[1e-5], skewed.mpe([np.nan])]) > 0).all() and skewed.log_likelihood([0.0]) == -np.inf
+    waiting = spn.compile(spn.Exponential(1, 0), precision="fixed")
+    assert waiting.log_likelihood([[-1e-12], [0], [1e-12]]) == pytest.approx([-np.inf, 0, 0], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "circuit",
+    [
+        0.5 * Gaussian(0, 1, 1) + 0.5 * Gaussian(1e12, 1, 1),
+        spn.Gamma(0.1, 1, 1),
+        spn.Histogram([0, 1e-12, 1e6], [5e11, 5e-7], scope=1),
+    ],
+)
+def test_steps_that_are_too_coarse_for_a_leaf_are_pointed_out(circuit):
+    with pytest.warns(DataWarning, match="variable 1 is rounded to steps of"):
+        spn.compile(Gaussian(0, 1, 0) * circuit, precision="fixed")
+
+
+@pytest.mark.filterwarnings("error")
+def test_ordinary_leaves_get_no_warning():
+    whole_bins = spn.Histogram([0, 1, 2], [0.5, 0.5], scope=2)
+    spn.compile(Gaussian(1e6, 0.01, 0) * spn.Gamma(0.5, 3, 1) * whole_bins * spn.LogNormal(0, 1, 3), precision="fixed")
+
+
+def test_the_range_is_never_traded_down_to_the_circuits_own_samples():
+    """One likely level and many unlikely ones, as in an image: a usual row costs four nats a variable."""
+    rng = np.random.default_rng(0)
+    circuit = Product([Categorical([0.4, *0.6 * rng.dirichlet([50] * 255)], v) for v in range(1100)])
+    with pytest.raises(spn.UnsupportedError, match="the best is"):
+        spn.compile(circuit, max_error=0.01)
+    model = spn.compile(circuit, max_error=0.02)
+    assert not assert_within_bound(model, reference.sample(circuit, 8, seed=0), 0.02).any()
 
 
 def test_outliers_saturate_and_never_wrap():
@@ -160,6 +208,7 @@ def test_a_looser_bound_gets_narrower_words():
     circuit = random_circuit(np.random.default_rng(3), 5, FINITE)
     bits = [spn.compile(circuit, max_error=error).proof().format.bits for error in (0.1, 0.01, 0.001)]
     assert bits[0] < bits[1] < bits[2]
+    assert spn.compile(circuit, max_error=1e308).proof() == spn.compile(circuit, max_error=100).proof()
 
 
 @pytest.mark.parametrize(
@@ -167,6 +216,7 @@ def test_a_looser_bound_gets_narrower_words():
     [
         ({"max_error": 0}, "positive number"),
         ({"max_error": float("nan")}, "positive number"),
+        ({"max_error": 10**400}, "positive number"),
         ({"max_error": "0.1"}, "positive number"),
         ({"max_error": 0.1, "precision": "float32"}, "is for precision 'fixed'"),
         ({"precision": "fixed", "changeable": True}, "cannot be changeable"),
@@ -183,8 +233,11 @@ def test_bad_options(options, message):
 def test_what_has_no_fixed_form_is_refused_by_name():
     with pytest.raises(spn.UnsupportedError, match="variable 0: it has discrete and continuous"):
         spn.compile(0.5 * Bernoulli(0.5, 0) + 0.5 * Gaussian(0, 1, 0), precision="fixed")
+    with pytest.raises(spn.UnsupportedError, match="variable 0: its LogNormal leaves"), pytest.warns(DataWarning):
+        spn.compile(spn.LogNormal(0, 5, 0), precision="fixed")
     model = spn.compile(Bernoulli(0.5, 0), precision="fixed")
-    for query in (model.posteriors, model.expectation, model.flows, lambda x: model.sample(evidence=x)):
+    others = lambda x: model.sample(evidence=x), lambda _: model.proof("entropy")
+    for query in (model.posteriors, model.expectation, model.flows, *others):
         with pytest.raises(spn.UnsupportedError, match="needs a float precision"):
             query([[1.0]])
 

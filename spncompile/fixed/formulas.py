@@ -60,6 +60,11 @@ def evaluate(system: Fixed, inputs: Inputs, bundles: Bundles, leaves: dict[int, 
     for variable, groups in leaves.items():
         for group in groups:
             terms = list(formulas.terms(variable, group))
+            if any(term.cost.error == math.inf for term in terms):
+                raise UnsupportedError(
+                    f"fixed point cannot scale variable {variable}: its {group.family.__name__} leaves span too many "
+                    "orders of magnitude"
+                )
             for bundle, leaf in zip(*(column.tolist() for column in bundles.uses(group.nodes)), strict=True):
                 alike[bundle, terms[leaf].op].append(terms[leaf])
     for (bundle, op), terms in alike.items():

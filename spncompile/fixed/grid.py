@@ -11,7 +11,7 @@ from spncompile.arrays import Array, Floats
 from spncompile.circuit import Circuit, LeafGroup
 from spncompile.errors import UnsupportedError
 from spncompile.kernel import Type
-from spncompile.leaves import Gamma, Geometric, LogNormal, PiecewiseLinear, Poisson
+from spncompile.leaves import Exponential, Gamma, Geometric, LogNormal, PiecewiseLinear, Poisson
 from spncompile.leaves.base import Tabular, Univariate
 from spncompile.leaves.discrete import Discrete
 from spncompile.lowering.tables import by_variable
@@ -19,6 +19,7 @@ from spncompile.lowering.tables import by_variable
 LARGEST = 1 << 29  # so that the difference of any two inputs fits in an int32
 DEVIATIONS = 64  # a leaf's range reaches this far from its mean
 COUNTS = Poisson, Geometric
+AROUND_ZERO = 0.0, math.ulp(0.0)  # cuts that keep a value's sign, for densities that start at zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,7 @@ class Scale:
     is_discrete: bool = False  # then a value between two grid points is impossible
     is_strict: bool = True  # whether a q beyond low and high is flagged; if not, no leaf changes out there
     cuts: Floats = field(default_factory=lambda: np.zeros(0))  # where a density jumps
+    coarseness: float = 0.0  # about the most probability that any leaf has within one step, if rounding matters
 
     def value(self, q: Array) -> Floats:
         if self.listed is None:
@@ -47,8 +49,7 @@ class Scale:
         """The least q whose value is at least x, but no further than one step beyond the range."""
         if self.listed is not None:
             return np.searchsorted(self.listed, x)
-        with np.errstate(over="ignore"):
-            return (np.ceil(x / self.step) - self.origin / self.step).clip(self.low - 1, self.high + 1).astype(np.int64)
+        return (_steps_to(x, self.step) - self.origin / self.step).clip(self.low - 1, self.high + 1).astype(np.int64)
 
     def nearest(self, x: Floats) -> Array:
         """Among the grid points on the same side of every jump. A value that is ruled out goes beyond the range."""
@@ -129,8 +130,27 @@ def _continuous(leaves: list[LeafGroup]) -> Scale:
     reach = max(high - centre, centre - low)
     step = 2.0 ** math.ceil(math.log2(max(reach / (LARGEST - 4), abs(centre) * 2.0**-51, 2.0**-1000)))
     origin = round(centre / step) * step
-    first, last = math.floor((low - origin) / step) - 1, math.ceil((high - origin) / step)
-    return Scale(first, last, origin, step, is_strict=bool(smooth), cuts=cuts)
+    first, last = math.floor((low - origin) / step) - 1, int(_steps_to(high - origin, step))
+    if needs_zero or any(group.family is Exponential for group in leaves):
+        cuts = np.union1d(cuts, AROUND_ZERO)
+    coarseness = max(_most_within(step, group) for group in leaves)
+    return Scale(first, last, origin, step, is_strict=bool(smooth), cuts=cuts, coarseness=coarseness)
+
+
+@np.errstate(over="ignore")
+def _steps_to(x: Floats | float, step: float) -> Floats:
+    """Rounded up, even if the quotient underflows, as it does for the cut just above zero."""
+    steps = np.ceil(np.divide(x, step))
+    return steps + (steps * step < x)
+
+
+@np.errstate(over="ignore")
+def _most_within(step: float, group: LeafGroup) -> float:
+    masses = np.exp(group.family.log_peak(group.parameters)) * step
+    if group.family is Gamma:  # below a shape of one, its density has no bound
+        shapes, rates = group.parameters.T
+        masses = np.where(shapes < 1, (rates * step) ** shapes, masses)
+    return float(masses.max())
 
 
 def _jumps(group: LeafGroup) -> Floats:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+import sys
+import warnings
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
+from spncompile import support
 from spncompile.circuit import Circuit, as_circuit
-from spncompile.errors import InputError, UnsupportedError
+from spncompile.errors import DataWarning, InputError, UnsupportedError
 from spncompile.fixed import queries
 from spncompile.fixed.format import MOST_BITS, MOST_FRACTION_BITS, Format
 from spncompile.fixed.grid import Grid
@@ -55,9 +58,19 @@ class FixedSource(Source):
     @classmethod
     def within(cls, circuit: Any, max_error: float | None, passes: bool) -> FixedSource:
         max_error = DEFAULT_ERROR if max_error is None else max_error
-        if isinstance(max_error, bool) or not isinstance(max_error, Real) or not 0 < float(max_error) < math.inf:
+        if isinstance(max_error, bool) or not isinstance(max_error, Real) or not 0 < max_error <= sys.float_info.max:
             raise InputError(f"max_error must be a positive number of nats, not {max_error!r}")
-        return cls(as_circuit(circuit), FixedOptions(I32, passes, max_error=float(max_error)))
+        source = cls(as_circuit(circuit), FixedOptions(I32, passes, max_error=float(max_error)))
+        scales = source.grid.scales
+        if coarse := [v for v, scale in enumerate(scales) if scale.coarseness > source.options.max_error]:
+            others = f", and so for {len(coarse) - 1:,} more of the variables" * (len(coarse) > 1)
+            warnings.warn(
+                f"variable {coarse[0]} is rounded to steps of {scales[coarse[0]].step:.2g}, which is coarse for its "
+                f"narrowest leaf{others}. Rounding can cost more than the proved error, which is for rounded values",
+                DataWarning,
+                stacklevel=4,
+            )
+        return source
 
     def program(self, query: str, row: Type, machine: Machine, label: int | None = None) -> FixedProgram:
         return FixedProgram(self, query, machine, label)
@@ -67,9 +80,10 @@ class FixedProgram(Program):
     source: FixedSource
 
     def __init__(self, source: FixedSource, query: str, machine: Machine, label: int | None = None) -> None:
-        super().__init__(source, query, I32, machine, label)
         if query not in queries.QUERIES:
+            support.require(source.circuit, query)
             raise UnsupportedError(f"fixed point answers {', '.join(queries.QUERIES)}; {query} needs a float precision")
+        super().__init__(source, query, I32, machine, label)
         self.row = source.grid.type if isinstance(machine, ScalarMachine) else I32
         self.result = self.row if self.query.gives_values else I32
         self._lowered: dict[Format, tuple[Fixed, queries.Answer]] = {}
@@ -91,18 +105,20 @@ class FixedProgram(Program):
         needed = min(wanted, max(root.usual for root in trial.roots) * 1.5 + 32 + margin)
         spare_bits = MOST_BITS - math.ceil(math.log2(needed + 12))
         finest = max(min(MOST_FRACTION_BITS, spare_bits), 1)
-        guess = TRIAL.fraction + math.log2(min(max(root.error for root in trial.roots) / max_error, 2.0**30) + 1e-9)
+        trial_error = max(root.error for root in trial.roots)
+        guess = TRIAL.fraction + math.log2(min(trial_error / max_error, 2.0**30) + 1e-9)
         best = math.inf
         for fraction in range(min(max(math.floor(guess), 2), finest), finest + 1):
             # The margin grows with the fraction, by log 2 a bit.
-            nats = wanted + max(fraction - TRIAL.fraction, 0) * math.log(2) + 4 * max_error
+            error = min(max_error, math.ldexp(trial_error, TRIAL.fraction - fraction))
+            nats = wanted + max(fraction - TRIAL.fraction, 0) * math.log(2) + 4 * error
             form = Format(fraction, min(fraction + math.ceil(math.log2(nats)), MOST_BITS))
             system, answer = self._lower(form)
             if answer.error <= max_error:
                 floors = (root.offset - system.limit(root) * form.unit for root in answer.roots)
                 return Proof(form, answer.error, math.ceil(max(floors) + answer.spare + answer.error))
             best = min(best, answer.error)
-        verdict = f"the best is {rounded_up(best):g}" if best < math.inf else "its leaves' scales lie too far apart"
+        verdict = f"the best is {rounded_up(best):g}" if best < math.inf else "its log densities overflow 32 bits"
         raise UnsupportedError(
             f"fixed point cannot prove an error of {max_error:g} nats for {self.query.name} on this model: {verdict}"
         )

@@ -98,8 +98,10 @@ def _rounded(form: Format, bundles: Array, logs: Floats) -> Rounded:
     costs, is_kept = form.costs(gaps), gaps < form.range
     slips = np.where(is_kept, gaps - costs * form.unit, 0)
     low, high = slips.min(axis=1), slips.max(axis=1)
-    least = gaps[:, :-1].min(axis=1).clip(max=form.range)
-    usual = least + np.sqrt(np.minimum(least, 1)) / 2 + gaps[:, -1]
+    observed = gaps[:, :-1].clip(max=form.range)
+    least = observed.min(axis=1)
+    mean = np.average(observed, axis=1, weights=np.exp(least[:, None] - observed))
+    usual = np.maximum(least + np.sqrt(np.minimum(least, 1)) / 2, mean) + gaps[:, -1]
     worst = gaps.max(axis=1, where=np.isfinite(gaps), initial=0)
     facts = np.column_stack([top[:, 0] - (low + high) / 2, (high - low) / 2 + GRAIN, np.zeros(len(logs)), worst, usual])
     return Rounded(bundles, costs, np.rint(facts / GRAIN) * GRAIN)
