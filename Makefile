@@ -1,33 +1,34 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
 .PHONY: demo test test-slow lint benchmark
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/spncompile compile examples/wine.json -o build/wine
 	$(CC) -std=c99 -O2 -Ibuild/wine examples/score.c build/wine/wine.c -o build/wine/score
 	build/wine/score
 	$(BIN)/spncompile verify examples/wine.json examples/wine.csv --target c
 
-test: .venv/installed-dev
+test: $(VENV)/installed-dev
 	$(BIN)/pytest --quiet --numprocesses auto
 
-test-slow: .venv/installed-dev
+test-slow: $(VENV)/installed-dev
 	$(BIN)/pytest --quiet --numprocesses auto -m slow
 
-lint: .venv/installed-dev
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: .venv/installed-dev
+benchmark: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks
 
-.venv/installed: pyproject.toml setup.py
-	$(PYTHON) -m venv .venv
+$(VENV)/installed: pyproject.toml setup.py
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
+$(VENV)/installed-dev: $(VENV)/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
