@@ -46,13 +46,8 @@ def test_more_rows_than_the_board_could_hold_come_back_bit_for_bit(board):
 @slow
 @pytest.mark.parametrize("rows", [0, 4])
 def test_a_total_starts_from_zero(rows):
-    files = unit(
-        "out[1] += *base * x[0];",
-        "const int16_t two = 2;",
-        "void f(const int16_t *base, const double *x, double *out)",
-        "extern const int16_t two;",
-    )
-    call = Call("f.h", "f", None, [Row(np.float64, 1)], Row(np.float64, 2), accumulates=True, leading=["&two"])
+    files = unit("out[1] += 2 * x[0];", "", "void f(const double *x, double *out)")
+    call = Call("f.h", "f", None, [Row(np.float64, 1)], Row(np.float64, 2), accumulates=True)
     total, counts = boards.run("cortex-m0", files, "f.c", call, [np.full((rows, 1), 0.25)])
     assert total.tolist() == [0, rows / 2] and len(counts) == rows
     with pytest.raises(UnsupportedError, match="no float64"):

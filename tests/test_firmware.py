@@ -1,5 +1,6 @@
 """C for microcontrollers: both forms, the files around them, and runs on emulated boards."""
 
+import json
 import re
 import runpy
 from pathlib import Path
@@ -249,7 +250,10 @@ def test_the_cmake_file_builds_in_a_firmware_tree(tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(
         f'{project}add_executable(app "{score}")\ntarget_link_libraries(app wine)\n'
     )
-    run("cmake", "-B", "build", cwd=tmp_path)
+    run("cmake", "-B", "build", "-DCMAKE_C_EXTENSIONS=OFF", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", cwd=tmp_path)
+    commands = json.loads((tmp_path / "build/compile_commands.json").read_text())
+    (flags,) = [entry["command"].split() for entry in commands if entry["file"].endswith("wine.c")]
+    assert {"-Os", "-std=gnu99", "-ffreestanding", "-ffp-contract=off"} <= set(flags)  # those of the report
     run("cmake", "--build", "build", cwd=tmp_path)
     assert "without magnesium: -" in run(tmp_path / "build/app")
 

@@ -110,6 +110,6 @@ BOARDS = {
 def find_board(board: Board | str) -> Board:
     if isinstance(board, Board):
         return board
-    if board not in BOARDS:
+    if not isinstance(board, str) or board not in BOARDS:
         raise UnsupportedError(f"there is no board {board!r}; choose from {', '.join(BOARDS)}")
     return BOARDS[board]

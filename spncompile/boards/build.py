@@ -18,7 +18,7 @@ from spncompile.files import write_all
 Files = Mapping[str, str | bytes]
 
 LEVELS = {"size": "-Os", "speed": "-O2"}
-COMMON = ("-std=gnu99", "-ffp-contract=off", "-ffreestanding", "-ffunction-sections", "-fdata-sections")
+COMMON = ("-ffp-contract=off", "-ffreestanding", "-ffunction-sections", "-fdata-sections")
 RUNTIME = resources.folder("runtime") / "boards"
 GIVEN = "given"  # the caller's files have a folder to themselves, so any name will do
 OBJECT, PROGRAM = "object.o", "program.elf"
@@ -56,7 +56,7 @@ class Build:
         return self.call(self.board.tool(name), *arguments)
 
     def gcc(self, *arguments: str) -> None:
-        self.tool("gcc", *self.board.flags, *COMMON, *arguments)
+        self.tool("gcc", *self.board.flags, "-std=gnu99", *COMMON, *arguments)
 
     def link(self, arguments: Sequence[str], libraries: Sequence[str]) -> None:
         """With room to spare, so that the caller can say by how much a program is too large."""

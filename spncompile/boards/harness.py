@@ -35,7 +35,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Call:
-    """The entry point `symbol([leading], inputs..., [seed, row], [out], [&work])`."""
+    """The entry point `symbol(inputs..., [seed, row], [out], [&work])`."""
 
     header: str
     symbol: str
@@ -46,7 +46,6 @@ class Call:
     accumulates: bool = False  # adds to `out`
     seed: int | None = None  # if there is one, it is passed with the row's number, counted from `first_row`
     first_row: int = 0
-    leading: Sequence[str] = ()  # C expressions, such as the address of the parameters
 
 
 def run(

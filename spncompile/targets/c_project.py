@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from spncompile.boards import Board, DoesNotFitError, Resources, find_board, measure
+from spncompile.boards.build import COMMON, LEVELS
 from spncompile.errors import InputError, UnsupportedError
 from spncompile.fixed.program import DEFAULT_ERROR, FixedProgram, FixedSource
 from spncompile.hyper.streaming import StreamingSource
@@ -46,17 +47,13 @@ def files(
     lines += [] if chip is None else [_summary(chip, unit, _within_budget(chip, unit))]
     project = Files(_as_arduino_library(unit) if layout == "arduino" else unit.files())
     if unit.is_firmware and layout == "flat":
-        project[f"{name}.cmake"] = render("firmware/model.cmake.j2", name=name, level=_level(unit))
+        project[f"{name}.cmake"] = render("firmware/model.cmake.j2", name=name, flags=[LEVELS[goal(unit)], *COMMON])
     project.report = "\n".join(lines)
     return project
 
 
 def goal(unit: Unit) -> str:
     return "size" if is_compact(unit.machine) else "speed"
-
-
-def _level(unit: Unit) -> str:
-    return "-Os" if is_compact(unit.machine) else "-O2"
 
 
 def _as_arduino_library(unit: Unit) -> dict[str, str | bytes]:
@@ -130,7 +127,7 @@ def _summary(board: Board, unit: Unit, needs: Resources) -> str:
     parts = f"{needs.workspace:,} workspace, {needs.stack:,} stack, {needs.static_ram:,} static"
     return "\n".join(
         [
-            f"{board.name}, built by {board.compiler.name} {_level(unit)}:",
+            f"{board.name}, built by {board.compiler.name} {LEVELS[goal(unit)]}:",
             f"  flash: {needs.flash:,} of {board.flash:,} bytes, with {unit.table_bytes:,} of tables",
             f"  RAM: {needs.ram:,} of {board.ram:,} bytes: {parts}",
             f"  needs from libgcc: {', '.join(needs.undefined) or 'nothing'}",
