@@ -14,7 +14,17 @@ SELF_CONTAINED = [
     ROOT / "README.md",
     *(
         ROOT / f"docs/{name}.md"
-        for name in ("circuits", "learning", "training", "online", "queries", "accuracy", "fixed-point", "variational")
+        for name in (
+            "circuits",
+            "learning",
+            "training",
+            "online",
+            "queries",
+            "accuracy",
+            "fixed-point",
+            "variational",
+            "fpga",
+        )
     ),
 ]
 

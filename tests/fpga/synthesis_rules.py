@@ -27,7 +27,8 @@ def violations(path, top):
     include = path.parent / "only_stdint"
     include.mkdir(exist_ok=True)
     (include / "stdint.h").write_text(STDINT)
-    unit = CParser().parse(run("cc", "-E", "-nostdinc", "-I", include, path))
+    text = run("cc", "-E", "-nostdinc", "-I", include, path)
+    unit = CParser().parse(re.sub(r"(?m)^[-\d, ]+,$", "", text))  # the numbers of tables would take minutes
     functions = {node.decl.name: node for node in unit.ext if isinstance(node, c_ast.FuncDef)}
     found = [fault for node in walk(unit) for fault in _of_node(node)]
     globals = [node for node in unit.ext if isinstance(node, c_ast.Decl) and not isinstance(node.type, c_ast.FuncDecl)]
