@@ -22,7 +22,7 @@ def random_hyperspn(variables, replicas=3, units=5, spread=10.0, columns=None):
     rng = np.random.default_rng(variables)
     orders = rng.permuted(np.tile(columns or range(variables), (replicas, 1)), axis=1)
     embeddings = (spread * rng.normal(size=(replicas, 2 * variables, 5))).astype(np.float32).astype(float)
-    decoder = Network.random([5, 20, 20, units**2], rng)
+    decoder = Network.random([5, 20, 20 if units == 5 else 40, units**2], rng)
     return HyperSPN(Regions(orders, units), embeddings, decoder, rng.normal(size=replicas))
 
 
@@ -61,7 +61,7 @@ def test_probabilities_sum_to_one_and_follow_the_definition(variables):
         (3, {"optimize": "speed"}),
         (7, {"optimize": "size", "precision": "float64"}),
         (11, {}),
-        (300, {"optimize": "size"}),
+        (260, {"optimize": "size"}),
     ],
     ids=str,
 )

@@ -9,6 +9,7 @@ the rows of a tile share it.
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from spncompile.program import Program, Source
 from spncompile.schedule import Schedule
 
 I32 = Type.I32
+MOST_HELD = 24  # inputs of a layer that stay in registers, so that its inner loop is unrolled
 
 
 class StreamingSource(Source):
@@ -143,17 +145,16 @@ class _Kernel:
     def _decode(self, embedding: Value) -> None:
         k, read, written = self.k, 0, 0
         inputs = Constants(k, self.embeddings, self.real, embedding)
-        for depth, (width, outputs) in enumerate(zip(self.widths, self.widths[1:], strict=False), 2):
+        for depth, (width, outputs) in enumerate(pairwise(self.widths), 2):
+            held = [k.variable("input", inputs.value(i)) for i in range(width)] if width <= MOST_HELD else []
             for unit in k.range(outputs, name="unit"):
                 row = Constants(k, self.decoder, self.real, unit * (width + 1) + read)
                 total = k.variable("sum", row.value(0))
-                for i in k.range(width):
-                    total.set(row.value(i + 1).fma(inputs.value(i), total.get()))
-                k.store(
-                    self.activations,
-                    unit + written,
-                    total.get().maximum(0) if depth < len(self.widths) else total.get(),
-                )
+                terms = enumerate(v.get() for v in held) if held else ((i, inputs.value(i)) for i in k.range(width))
+                for i, value in terms:
+                    total.set(row.value(i + 1).fma(value, total.get()))
+                is_hidden = depth < len(self.widths)
+                k.store(self.activations, unit + written, total.get().maximum(0) if is_hidden else total.get())
             inputs = Constants(k, self.activations, self.real, I32(written))
             read, written = read + outputs * (width + 1), written + outputs
 
