@@ -24,7 +24,7 @@ PUBLISHED = {  # HyperSPN, and weight decay
     "bbc": (-254.44, -262.01),
 }
 WEIGHT_DECAY = 1e-4  # the middle one of the paper's three
-LONGER = {name: {"epochs": 60, "patience": 10} for name in ("plants", "accidents", "pumsb_star")}  # as in the paper
+LONGER = {name: {"epochs": 40, "patience": 6} for name in ("plants", "accidents", "pumsb_star")}  # as in the paper
 BOARD = "cortex-m4"
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from spncompile.frameworks.training import fit
 from spncompile.hyper import HyperSPN, Regions
 from spncompile.hyper.regions import check_size
 from spncompile.learn.expectation import within
-from spncompile.learn.stopping import Split, generator
+from spncompile.learn.stopping import Score, Split, generator
 from spncompile.learn.table import BINARY, Table, Types
 from spncompile.learn.units import table_for
 from spncompile.leaves import Bernoulli
@@ -32,9 +34,9 @@ class Pace(NamedTuple):
     least_steps: int  # of an epoch
 
 
-# From a narrow start a region's units are nearly alike, and take thousands of steps to part. Few rows need that brake.
-BOLD, CAUTIOUS = Pace(1.75, 10, 5, 50), Pace(0.5, 1, 1, 20)
-BOLD_ROWS_PER_REPLICA = 100
+# From a narrow start a region's units take thousands of steps to part. A wide one can overfit, or settle badly.
+NARROW, WIDE, CAUTIOUS = Pace(0.5, 1, 2, 50), Pace(1.75, 10, 5, 50), Pace(0.5, 1, 1, 20)
+AMPLE_ROWS_PER_REPLICA, RACE_STEPS = 100, 300
 
 
 def hyperspn(
@@ -67,23 +69,34 @@ def hyperspn(
     named = table.named(as_circuit(Product([Bernoulli(0.5, at) for at in range(count)])))
     x, split = _rows(table, named, held_out, validation, rng)
     regions = Regions(rng.permuted(np.tile(np.arange(count), (replicas, 1)), axis=1), units)
-    pace = BOLD if len(split.learning) >= BOLD_ROWS_PER_REPLICA * replicas else CAUTIOUS
+    pace = NARROW if len(split.learning) >= AMPLE_ROWS_PER_REPLICA * replicas else CAUTIOUS
     model = Sectors(regions, hidden if weight_decay is None else None, rng, threads, pace)
-    fit(
-        model,
-        lambda at: model.layer.total(x[at], *model()),
-        lambda at: model.layer(x[at], *model()),
-        split,
-        rng,
-        batch=BATCH,
-        rates=RATES,
-        epochs=epochs,
-        patience=patience,
-        title="HyperSPN",
-        decay=decay,
-        least_steps=pace.least_steps,
-        boosts={"table": pace.boost},
-    )
+
+    def train(pace: Pace, rates: Sequence[float], epochs: int) -> Score:
+        return fit(
+            model,
+            lambda at: model.layer.total(x[at], *model()),
+            lambda at: model.layer(x[at], *model()),
+            split,
+            rng,
+            batch=BATCH,
+            rates=rates,
+            epochs=epochs,
+            patience=patience,
+            title="HyperSPN",
+            decay=decay,
+            least_steps=pace.least_steps,
+            boosts={"table": pace.boost},
+        )
+
+    def race(pace: Pace) -> tuple[Score, Pace, dict[str, torch.Tensor]]:
+        model.start(pace, rng)
+        return train(pace._replace(least_steps=RACE_STEPS), RATES[:1], 1), pace, deepcopy(model.state_dict())
+
+    if whole_number("epochs", epochs) and model.decoder and pace is NARROW:
+        _, pace, state = max(map(race, (NARROW, WIDE)), key=lambda entrant: entrant[0])
+        model.load_state_dict(state)
+    train(pace, RATES, epochs)
     return model.circuit(named)
 
 
@@ -107,13 +120,11 @@ class Sectors(torch.nn.Module):
     """A circuit over regions, whose logits are stored as `table` or, with a decoder, come from its embeddings."""
 
     def __init__(
-        self, regions: Regions, hidden: int | None, rng: np.random.Generator, threads: int | None, pace: Pace = BOLD
+        self, regions: Regions, hidden: int | None, rng: np.random.Generator, threads: int | None, pace: Pace = WIDE
     ) -> None:
         super().__init__()
-        self.regions, self.decoder = regions, _decoder(hidden, regions.units, pace.gain, rng) if hidden else None
-        width = EMBEDDING if hidden else regions.units**2
-        self.table = parameter(rng.uniform(-pace.spread, pace.spread, (*regions.slots, width)))
-        self.mixture = parameter(rng.random(len(regions.orders)))
+        self.regions, self.hidden = regions, hidden
+        self.start(pace, rng)
         uniform = regions.circuit(np.zeros((*regions.slots, regions.units, regions.units)), np.zeros(len(self.mixture)))
         self.layer = CircuitLayer(uniform, threads)
         self.layer.logits = self.layer.leaves = None  # every call brings them
@@ -121,6 +132,13 @@ class Sectors(torch.nn.Module):
         counts, sources = uniform.parameter_count[nodes], np.empty(len(core.initial), np.int64)
         sources[ranges(core.positions(nodes), counts)] = ranges(np.concatenate(regions.sources()), counts)
         self._sources = torch.from_numpy(sources)
+
+    def start(self, pace: Pace, rng: np.random.Generator) -> None:
+        """Draws all parameters afresh."""
+        slots, units, hidden = self.regions.slots, self.regions.units, self.hidden
+        self.decoder = _decoder(hidden, units, pace.gain, rng) if hidden else None
+        self.table = parameter(rng.uniform(-pace.spread, pace.spread, (*slots, EMBEDDING if hidden else units**2)))
+        self.mixture = parameter(rng.random(slots[0]))
 
     def forward(self) -> tuple[torch.Tensor, ...]:
         """The layer's logits and leaves."""
