@@ -2,40 +2,28 @@
 
 import re
 import runpy
-from pathlib import Path
 
+import manual
 import pytest
+from manual import PAGES, ROOT
 
 from spncompile import leaves, support
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SELF_CONTAINED = [
-    ROOT / "README.md",
-    *(
-        ROOT / f"docs/{name}.md"
-        for name in (
-            "circuits",
-            "learning",
-            "training",
-            "online",
-            "queries",
-            "accuracy",
-            "fixed-point",
-            "variational",
-            "fpga",
-        )
-    ),
-]
+NEED_A_FRAMEWORK = {"conditional", "frameworks", "hyperspn"}  # tests/frameworks runs these
+NEED_A_GPU = {"cuda"}
 
 
-@pytest.mark.parametrize("page", SELF_CONTAINED, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted(filter(manual.blocks, PAGES.keys() - NEED_A_FRAMEWORK - NEED_A_GPU)))
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    assert examples
-    for example in examples:
-        exec(example, {})
+    manual.run_python(manual.blocks(page))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", sorted(filter(manual.commands, PAGES.keys() - NEED_A_FRAMEWORK)))
+def test_commands_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    manual.run_commands(page)
 
 
 def test_the_example_script_runs(capsys):
@@ -48,7 +36,11 @@ def test_the_tables_are_current():
     assert all(f"| `{name}(" in (ROOT / "docs/circuits.md").read_text() for name in leaves.FAMILIES)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_readme_lists_every_page():
+    assert all(f"(docs/{name}.md)" in PAGES["README"].read_text() for name in PAGES.keys() - {"README"})
+
+
+@pytest.mark.parametrize("page", PAGES.values(), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / path if path else page).read_text()

@@ -1,13 +1,9 @@
-"""A small mixture for each leaf family, with rows that lie off every kink; and the manual's examples."""
-
-import re
-from pathlib import Path
+"""A small mixture for each leaf family, with rows that lie off every kink."""
 
 import numpy as np
 
 import spncompile as spn
 
-ROOT = Path(__file__).parents[2]
 COUNTS, REALS = [0, 1, 2, 1, np.nan], [0.3, 1.7, 2.4, 0.9, np.nan]
 CASES = {  # a leaf for each of two components, and values of their variable
     "Indicator": ([spn.Indicator(0, 0), spn.Indicator(1, 0)], [0, 1, 1, 0, np.nan]),
@@ -50,7 +46,3 @@ def case(name):
     a = spn.MultivariateGaussian([0, 1, -1], [[2, 0.5, 0.3], [0.5, 1, -0.2], [0.3, -0.2, 0.7]], [2, 0, 1])
     b = spn.MultivariateGaussian([1, 0], [[1, -0.6], [-0.6, 3]], [0, 1]) * spn.Gaussian(0, 1, 2)
     return 0.4 * a + 0.6 * b, np.column_stack([REALS, [0.5, np.nan, -1, 2, np.nan], [1, 0, -1, 0.2, 0.4]]), [0, 1, 2]
-
-
-def run_example(page, position):
-    exec(re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)[position], {})

@@ -1,8 +1,9 @@
 """The TensorFlow layer, eager and in a graph."""
 
+import manual
 import numpy as np
 import pytest
-from frameworks.cases import NAMES, case, run_example
+from frameworks.cases import NAMES, case
 
 import spncompile as spn
 
@@ -93,5 +94,7 @@ def test_parameters_per_row(tf, layer_of, is_graph):
     np.testing.assert_allclose(np.hstack(exact), np.hstack(numerical), atol=1e-7)
 
 
-def test_the_example_runs(tf):
-    run_example("frameworks", 1)
+def test_the_example_runs(tf, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = (example for example in manual.blocks("frameworks") if "tensorflow" in example)
+    manual.run_python([example])

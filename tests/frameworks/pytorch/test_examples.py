@@ -2,8 +2,9 @@
 
 import runpy
 
+import manual
 import pytest
-from frameworks.cases import ROOT, run_example
+from manual import ROOT
 
 pytestmark = pytest.mark.peers
 
@@ -11,8 +12,9 @@ pytestmark = pytest.mark.peers
 @pytest.mark.parametrize("page", ["frameworks", "hyperspn", "conditional"])
 def test_the_manual(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_example(page, 0)
+    manual.run_python(example for example in manual.blocks(page) if "tensorflow" not in example)
     assert (tmp_path / "out/model.c").exists()
+    manual.run_commands(page)
 
 
 def test_the_classifier():
