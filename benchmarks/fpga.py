@@ -14,7 +14,7 @@ from spncompile.hardware.design import Design, HardwareMachine
 from spncompile.hardware.parts import Area
 from spncompile.targets import source_for
 
-MODELS = "spnc_nips5", "spflow_nltcs_bernoulli", "deeprob_wine_mixed"
+MODELS = "spnc_nips5", "spflow_nltcs_bernoulli", "leaf_exponential", "deeprob_wine_mixed"
 ROUTED = "spflow_nltcs_bernoulli"
 ERRORS = 0.1, 0.01, 0.001
 TOP = "model_log_likelihood"

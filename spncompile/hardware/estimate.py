@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from spncompile.firmware.tasks import Code, Tasks
-from spncompile.hardware.netlist import Builder, is_wiring
+from spncompile.hardware.netlist import Builder, Netlist, is_wiring
 from spncompile.hardware.parts import Area
 from spncompile.hardware.pipeline import LUT, REGISTER, Pipeline, delay
 from spncompile.hardware.rewrites import LIMB_BITS, LUT_ENTRIES, needs_multiplier
@@ -90,8 +90,9 @@ def of_datapath(pipeline: Pipeline, unit: Estimate | None = None) -> Estimate:
     }
     areas = [Area(_truth_table_luts(size, plane)) for _, size, plane in functions]
     areas += [Area(block_rams=_block_rams(len(v.detail.entries), v.detail.bits)) for v in pipeline.blocks]
+    unread = _unread_low_bits(netlist)
     for value, taps in pipeline.taps.items():
-        bits = len(set(planes[value.detail]) - {0}) if value.op == "table" else b.bits(value) - _low_zeros(value)
+        bits = len(set(planes[value.detail]) - {0}) if value.op == "table" else _live_bits(b, value, unread)
         waits = [stop - start for start, stop in pairwise(sorted({0, *taps}))]
         areas += [_delay_line(bits, wait + (value.op == "input" and not at)) for at, wait in enumerate(waits)]
     table_bits = sum(len(value.detail.entries) * value.detail.bits for value in tables)
@@ -188,11 +189,35 @@ def _operator(b: Builder, value: Value) -> Area:
             return Area(1 if has_constant else max(min(widths) - max(map(_low_zeros, value.args)), 1))
         case "lt" | "le" | "eq":
             return Area(widest / (2 if has_constant else 1))
+        case "select" if has_constant:  # mostly the set or reset of the register that follows
+            return Area(b.bits(value) / 4)
         case "min" | "max":
             return Area(2 * widest)
         case "shl" | "shr":
             return Area(widest * widths[-1] / 2)
     return Area(b.bits(value))
+
+
+def _unread_low_bits(netlist: Netlist) -> dict[Value, int]:
+    """Of each value: those that every reader shifts away. A synthesiser builds no register for them."""
+    unread = dict.fromkeys(netlist.outputs, 0)
+    for value in reversed(netlist.values):
+        for at, arg in enumerate(value.args):
+            is_shifted = value.op == "shr" and is_wiring(value)
+            is_passed_on = is_shifted or value.op == "convert" or (value.op == "select" and at > 0)
+            own = unread[value] + (value.args[1].detail if is_shifted else 0) if is_passed_on else 0
+            if _is_sign_test(value):
+                own = netlist.builder.bits(arg) - 1
+            unread[arg] = min(unread.get(arg, own), own)
+    return unread
+
+
+def _is_sign_test(value: Value) -> bool:
+    return value.op == "lt" and value.args[1].op == "constant" and value.args[1].detail == 0
+
+
+def _live_bits(b: Builder, value: Value, unread: dict[Value, int]) -> int:
+    return max(b.bits(value) - max(_low_zeros(value), unread[value]), 1)
 
 
 def _low_zeros(value: Value) -> int:
