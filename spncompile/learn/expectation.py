@@ -12,7 +12,7 @@ from spncompile.arrays import Array, Floats
 from spncompile.circuit import Circuit
 from spncompile.errors import DataWarning, InputError
 from spncompile.flow_kernel import FlowKernel, Statistics
-from spncompile.learn.marginals import _resolution
+from spncompile.learn.marginals import resolution_of
 from spncompile.learn.stopping import Epochs, Split, Trained, generator
 from spncompile.rows import whole_number
 
@@ -161,7 +161,7 @@ def within(name: str, number: Any, low: float, high: float) -> float:
 def least_stdev_of(column: Array) -> float:
     """No density is sharper than the values are recorded, so none is infinite where they repeat."""
     finite = column[np.isfinite(column)].astype(float)
-    return max(_resolution(finite) / 2.5, LEAST_RELATIVE_STDEV * finite.std() if len(finite) else 0)
+    return max(resolution_of(finite) / 2.5, LEAST_RELATIVE_STDEV * finite.std() if len(finite) else 0)
 
 
 def _least_stdevs(kernel: FlowKernel, x: Array, given: Any) -> Floats:

@@ -91,10 +91,12 @@ def rdc(x: Array, sizes: Array, seed: int, around: float | None = None) -> Float
         bases = centred(x)
         bases /= np.maximum(np.linalg.norm(bases, axis=0), 1e-30)
         return abs(bases.T @ bases)
-    vectors, strengths, _ = np.linalg.svd(_random_features(x, sizes, seed), full_matrices=False)
-    is_kept = strengths > np.maximum(RDC_CUTOFF * strengths[:, :1], 1e-12)
+    features = _random_features(x, sizes, seed)
+    variances, axes = np.linalg.eigh(features @ features.swapaxes(1, 2))  # several times quicker than their SVD
+    is_kept = variances > np.maximum(RDC_CUTOFF**2 * variances[:, -1:], 1e-24)
     rank, columns = max(int(is_kept.sum(axis=1).max()), 1), x.shape[1]
-    bases = (vectors * is_kept[:, None])[:, :, :rank].transpose(0, 2, 1).reshape(-1, len(x)).astype(np.float32)
+    axes /= np.sqrt(np.where(is_kept, variances, np.inf))[:, None]
+    bases = (axes[:, :, -rank:].swapaxes(1, 2) @ features).reshape(-1, len(x)).astype(np.float32)
     blocks = (bases @ bases.T).reshape(columns, rank, columns, rank).transpose(0, 2, 1, 3)
     squares = np.einsum("ijab,ijab->ija", blocks, blocks)
     lower, upper = np.sqrt(squares.max(axis=2)), np.sqrt(squares.sum(axis=2))
@@ -104,19 +106,29 @@ def rdc(x: Array, sizes: Array, seed: int, around: float | None = None) -> Float
 
 
 def _random_features(x: Array, sizes: Array, seed: int) -> Floats:
-    """(columns, rows, features), centred, and zero where a value is missing."""
-    random, angles = np.random.default_rng(seed), np.empty((x.shape[1], len(x), RDC_FEATURES))
-    for column, size, out in zip(x.T, sizes.tolist(), angles, strict=True):
-        present = max(np.count_nonzero(column == column), 1)
-        if size > 2:
-            indicators = one_hot(column[:, None], np.array([size]))
-            ranks = np.where(indicators, 1, 1 - indicators.sum(axis=0, dtype=float) / present)
-        else:
-            ranks = np.searchsorted(np.sort(column), column, side="right")[:, None] / present
-        weights = random.standard_normal((ranks.shape[1] + 1, RDC_FEATURES))
-        out[:] = RDC_SCALE / len(weights) * (ranks @ weights[:-1] + weights[-1])
-    angles[np.isnan(x.T)] = np.nan
-    return centred(np.sin(angles), axis=1)
+    """(columns, features, rows), centred, and zero where a value is missing."""
+    columns, inputs = np.ascontiguousarray(x.T), np.where(sizes > 2, sizes, 1) + 1
+    is_missing, ends = np.isnan(columns), np.cumsum(inputs)
+    present = np.maximum(len(x) - is_missing.sum(axis=1), 1)
+    weights = np.random.default_rng(seed).standard_normal((ends[-1], RDC_FEATURES))
+    weights *= RDC_SCALE / np.repeat(inputs, inputs)[:, None]
+    angles = _ranks(columns)[:, None] * (weights[ends - 2] / present[:, None])[:, :, None]
+    for at in np.flatnonzero(sizes > 2).tolist():
+        indicators = one_hot(columns[at, :, None], sizes[at : at + 1])
+        ranks = np.where(indicators, 1, 1 - indicators.sum(axis=0, dtype=float) / present[at])
+        angles[at] = (ranks @ weights[ends[at] - inputs[at] : ends[at] - 1]).T
+    angles += weights[ends - 1, :, None]
+    angles.transpose(0, 2, 1)[is_missing] = np.nan
+    return centred(np.sin(angles, out=angles), axis=2)
+
+
+def _ranks(columns: Array) -> Array:
+    """How many values of its column are no greater than each."""
+    order, ranks = np.argsort(columns), np.empty(columns.shape, np.intp)
+    for own, places, out in zip(columns, order, ranks, strict=True):
+        ascending = own[places]
+        out[places] = ascending.searchsorted(ascending, "right")
+    return ranks
 
 
 def centred(x: Array, axis: int = 0) -> Array:

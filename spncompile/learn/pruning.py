@@ -17,15 +17,17 @@ from spncompile.learn.expectation import train, within
 from spncompile.learn.progress import progress
 from spncompile.learn.stopping import Score, Split, generator
 from spncompile.learn.units import batch_for
-from spncompile.leaves import Indicator
-from spncompile.leaves.base import shares
+from spncompile.leaves import Indicator, PiecewiseLinear
+from spncompile.leaves.base import Tabular, shares
 from spncompile.model import compile
 from spncompile.passes import DENSE_SUMS, merge_equal_nodes, reached_by_weight, remove_zero_edges
 from spncompile.rows import as_rows, whole_number
 from spncompile.support import require_plain
 
 SCORES = "flows", "weights", "random"
-HELD_OUT, FEWEST_TO_SPLIT = 0.3, 200
+HELD_OUT, FEWEST_TO_SPLIT = 0.5, 200
+IMAGINED_ROWS = 100  # that the circuit's own expectation counts for, beside the rows that rank the edges
+STANDARD_ERRORS = 2
 BISECTIONS = 10
 LOST_ROW = 100  # nats; the kernel shows a row that has become impossible as a loss of 2**300
 DRAWN_ROWS, DRAWN_CELLS = 20_000, 2_000_000
@@ -43,11 +45,11 @@ class Size(NamedTuple):
 
 class Shrunk(NamedTuple):
     circuit: Circuit
-    loss: float  # in nats per row, measured on `rows` rows
-    bound: float  # on that loss, from the flows. It is infinite if the pruned flows of some row add up to one
+    loss: float  # in nats per row, measured on `rows` rows that had no say in the order of the edges
+    fresh_loss: float  # a cautious estimate of that on other such rows. It is what `max_loss` limits
+    bound: float  # on the measured loss, from the flows. It is infinite if some row's pruned flows add up to one
     flow: float  # per row, through the pruned edges. Where it is small, so is the bound
     rows: int
-    is_held_out: bool  # whether those rows had no say in the order of the edges
 
 
 def prune(
@@ -67,11 +69,13 @@ def prune(
     """
     within("fraction", fraction, 0, 1)
     kernel = FlowKernel(circuit, threads=threads)
-    return _Ranking(kernel, as_rows(kernel.circuit, x)[0], floors, score, seed).without(fraction)
+    if not len(rows := kernel.rows(x)) and score == "flows":
+        raise InputError("pruning by flows needs some rows")
+    return _Ranking(kernel, rows, floors, score, seed).without(fraction)
 
 
 def shrink(circuit: Any, x: Any, max_loss: float, *, seed: int = 0, threads: int | None = None) -> Shrunk:
-    """Prunes by flows as far as `max_loss`, in nats per held-out row, allows.
+    """Prunes by flows as far as `max_loss`, in nats per fresh row, allows.
 
     No row of `x` becomes impossible, nor does any of thousands that are drawn from the circuit.
     """
@@ -91,27 +95,32 @@ def shrink(circuit: Any, x: Any, max_loss: float, *, seed: int = 0, threads: int
     before, drawn_before = exact(original, rows, drawn := _drawn(original, seed, threads))
     if len(rows) and np.isneginf(before).all():
         raise InputError("the model gives every row probability zero, so the rows cannot guide pruning")
-    rows, before, drawn = rows[before > -np.inf], before[before > -np.inf], drawn[drawn_before > -np.inf]
-    split = Split.of(len(rows), HELD_OUT * (len(rows) >= FEWEST_TO_SPLIT), generator(seed))
-    ranking, judging = _Ranking(kernel, rows[split.learning], floors=True), rows[split.judging]
+    rows, before = rows[before > -np.inf], before[before > -np.inf]
+    drawn, drawn_before = drawn[drawn_before > -np.inf], drawn_before[drawn_before > -np.inf]
+    if len(rows) < FEWEST_TO_SPLIT:
+        split = Split(np.arange(0), Split.of(len(rows), 0, generator(seed)).judging)
+    else:
+        split = Split.of(len(rows), HELD_OUT, generator(seed))
+    ranking, judging = _Ranking(kernel, rows[split.learning], True, imagined_rows=IMAGINED_ROWS), rows[split.judging]
 
     def most_edges(watched: Array, high: int) -> int:
         """Fewer than `high`, that can go. The watched rows start with those that judge."""
-        unpruned, low = judged(original.parameters, watched), 0
+        table = np.vstack([drawn, watched])
+        unpruned, low = judged(original.parameters, table), 0
         for _ in progress(range(BISECTIONS), "Pruning"):
             if (middle := (low + high) // 2) > low:
-                losses = unpruned - judged(ranking.parameters(middle), watched)
-                is_within = losses[: len(judging)].mean() <= max_loss and losses.max() < LOST_ROW
+                drawn_losses, losses = np.split(unpruned - judged(ranking.parameters(middle), table), [len(drawn)])
+                is_within = _fresh_loss(losses[: len(judging)], drawn_losses) <= max_loss and losses.max() < LOST_ROW
                 low, high = (middle, high) if is_within else (low, middle)
         return low
 
     count = most_edges(watched := judging, len(ranking.order) + 1)
     for attempt in itertools.count():  # the search saw neither all the rows nor true zeros
         after, drawn_after = exact(pruned := ranking.circuit(count), rows, drawn)
-        loss = float((before - after)[split.judging].mean())
-        lost = np.vstack([rows[after == -np.inf], drawn[drawn_after == -np.inf]])
-        if not count or (not len(lost) and loss <= max_loss):
-            break
+        if not len(lost := np.vstack([rows[after == -np.inf], drawn[drawn_after == -np.inf]])):
+            fresh_loss = _fresh_loss(losses := (before - after)[split.judging], drawn_before - drawn_after)
+            if not count or fresh_loss <= max_loss:
+                break
         count = most_edges(watched := np.vstack([watched, lost]), count * 3 // 4 if attempt else count)
 
     # A row's flow through some edges is the slope of its log-likelihood in their log weights. That is convex, so a
@@ -120,7 +129,18 @@ def shrink(circuit: Any, x: Any, max_loss: float, *, seed: int = 0, threads: int
     nudged[ranking.order[:count]] *= np.exp(NUDGE)
     flows = (judged(nudged, judging) - judged(original.parameters, judging)) / NUDGE
     bound = abs(float(np.log1p(-flows).mean())) if flows.max() < 1 else np.inf
-    return Shrunk(pruned, loss, bound, float(flows.mean()), len(judging), split.judging is not split.learning)
+    return Shrunk(pruned, float(losses.mean()), fresh_loss, bound, float(flows.mean()), len(judging))
+
+
+def _fresh_loss(losses: Floats, drawn_losses: Floats) -> float:
+    """Most of a loss falls on a few rare rows, which a sample of n may well lack, so its own spread is not enough.
+
+    The worst rows that the circuit expects stand in for those, up to a share of one in n. A gain, which is mostly luck,
+    pays for nothing.
+    """
+    worst = np.sort(drawn_losses)[::-1][: -(-len(drawn_losses) // len(losses))]
+    unseen = max(worst.sum(), 0) / max(len(drawn_losses), 1)
+    return float(max(losses.mean(), 0) + STANDARD_ERRORS * losses.std() / np.sqrt(len(losses)) + unseen)
 
 
 def _drawn(circuit: Circuit, seed: int, threads: int | None) -> Floats:
@@ -210,22 +230,29 @@ def _edges(weights: Floats) -> Array:
 
 
 class _Ranking:
-    """The weights that may go, the least useful first. Tied edges go together."""
+    """The weights that may go, the least useful first. Tied edges go together.
 
-    def __init__(self, kernel: FlowKernel, x: Array, floors: bool, score: str = "flows", seed: int = 0) -> None:
+    A sum keeps its best edge, and the best of its widest.
+    """
+
+    def __init__(
+        self, kernel: FlowKernel, x: Array, floors: bool, score: str = "flows", seed: int = 0, imagined_rows: int = 1
+    ) -> None:
         if score not in SCORES:
             raise InputError(f"score must be one of {', '.join(SCORES)}, not {score!r}")
         rng = generator(seed)
         self._circuit = circuit = kernel.circuit
         self._sums = [group.parameters for group in kernel.groups if not group.family]
         self._weights = weights = circuit.parameters[: self._sums[-1].stop if self._sums else 0]
-        scores = self._flows(kernel, x) if score == "flows" else weights.copy()
+        scores = self._flows(kernel, x, imagined_rows) if score == "flows" else weights.copy()
         if score == "random":
             scores = rng.random(len(weights))
         scores[weights == 0] = -1
-        self._floors = np.zeros(len(weights))
+        self._floors, is_best = np.zeros(len(weights)), np.zeros(len(weights), bool)
+        for span, among in itertools.product(self._sums, [scores, np.where(_widest_edges(circuit), scores, -1)]):
+            span.of(is_best)[np.arange(span.rows), span.of(among).argmax(axis=1)] |= span.of(among).max(axis=1) >= 0
+        scores[is_best] = -1
         for span in self._sums:
-            span.of(scores)[np.arange(span.rows), span.of(scores).argmax(axis=1)] = -1
             span.of(self._floors)[:] = span.of(weights).min(axis=1, keepdims=True, initial=FLOOR)
             span.of(self._floors)[:] *= rng.uniform(0.5, 1, (span.rows, 1))  # sums that are alike repeat their rounding
         order = np.lexsort((weights, scores))
@@ -262,9 +289,7 @@ class _Ranking:
     def circuit(self, count: int) -> Circuit:
         return remove_zero_edges(replace(self._circuit, parameters=self.parameters(count)))
 
-    def _flows(self, kernel: FlowKernel, x: Array) -> Floats:
-        if not len(x):
-            raise InputError("pruning by flows needs some rows")
+    def _flows(self, kernel: FlowKernel, x: Array, imagined_rows: int) -> Floats:
         seeds, outputs = None, len(self._circuit.outputs)
         if outputs > 1:
             logs = kernel.log_likelihood(x)
@@ -272,8 +297,35 @@ class _Ranking:
                 log_seeds = logs + self._circuit.log_partitions - _mixed(self._circuit, logs)[:, None]
             seeds = np.nan_to_num(np.exp(log_seeds))
         # A row with everything missing ranks the edges that the others never use by their probability in the model.
-        unseen = kernel.statistics(np.full((1, x.shape[1]), np.nan), np.full((1, outputs), 1 / outputs))
+        unseen = kernel.statistics(np.full((1, x.shape[1]), np.nan), np.full((1, outputs), imagined_rows / outputs))
         return kernel.flows(kernel.statistics(x, seeds)) + kernel.flows(unseen)
+
+
+def _widest_edges(circuit: Circuit) -> Array:
+    """For each weight of a kernel's circuit: whether its child reaches as far as any of that sum's children.
+
+    Where a variable has leaves that end and leaves that do not, few rows need the latter, but those rows need them
+    wholly. A node is as narrow as the number of such variables that end in it.
+    """
+    bounded, is_endless = [], np.zeros(circuit.variables, bool)
+    for family, nodes, variables, _ in circuit.leaf_groups():
+        if issubclass(family, Tabular | PiecewiseLinear):
+            bounded.append((nodes, variables[:, 0]))
+        else:
+            is_endless[variables] = True
+    narrowness = np.zeros(circuit.nodes)
+    for nodes, variables in bounded:
+        narrowness[nodes] = is_endless[variables]
+    starts = circuit.parameter_start
+    is_widest = np.ones((starts + circuit.parameter_count)[circuit.sums].max(initial=0), bool)
+    for kind, block, children in circuit.blocks if narrowness.any() else ():
+        if kind == PRODUCT:
+            narrowness[block] = narrowness[children].sum()
+            continue
+        through = np.where(circuit.weights_of(block) > 0, narrowness[children], np.inf)
+        narrowness[block] = through.min(axis=1)
+        is_widest[starts[block, None] + np.arange(len(children))] &= through == narrowness[block, None]
+    return is_widest
 
 
 def _mixed(circuit: Circuit, logs: Array) -> Floats:

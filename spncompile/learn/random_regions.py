@@ -22,6 +22,7 @@ from spncompile.rows import whole_number
 UNITS = 2, 4, 8, 16
 DENSITY_SHARPNESS, CLASSIFIER_SHARPNESS = 0.7, 0.1
 BATCH, FEWEST_STEPS, RATE, PATIENCE = 256, 20, 0.01, 8
+SHARPENING_EPOCHS = 10
 
 
 def ratspn(
@@ -49,8 +50,8 @@ def ratspn(
     if label is not None and classes is not None:
         raise InputError("give either a label column or the classes, not both")
     table, rng = table_for(data, types, label), generator(seed)
-    stdev = None
-    if (classes is not None or table.label is not None) and are_images(table):
+    stdev, is_of_images = None, are_images(table)
+    if (classes is not None or table.label is not None) and is_of_images:
         stdev = float(table.x[:: -(-len(table) // 1000)].std(axis=0).max()) or None  # or a dark pixel would count more
         columns = (c if at == table.label else Column(at, None, CONTINUOUS) for at, c in enumerate(table.columns))
         table = replace(table, columns=tuple(columns))
@@ -69,12 +70,19 @@ def ratspn(
 
     def trained(units: int) -> Trained:
         circuit = random_regions(table, variables, units, depth, repetitions, counts, rng, stdev)
-        title = f"RAT-SPN, {units} units"
+        batch, title = batch_for(len(split.learning)), f"RAT-SPN, {units} units"
         if targets is None:
-            kernel, batch = FlowKernel(circuit, threads=threads), batch_for(len(split.learning))
+            kernel = FlowKernel(circuit, threads=threads)
             return train(kernel, table.x, split, rng, batch=batch, epochs=epochs, title=title)
         kernel = FlowKernel(circuit, precision="float64" if table.x.dtype == float else "float32", threads=threads)
-        return _discriminate(kernel, table.x, targets, split, rng, epochs, *objective, title)
+        best = _discriminate(kernel, table.x, targets, split, rng, epochs, *objective, title)
+        if is_of_images:
+            return best
+        # Adam leaves the Gaussians wide, which suits many overlapping columns but blurs classes that lie apart.
+        seeds = targets[:, None] == np.arange(len(circuit.outputs))
+        train(kernel, table.x, split, rng, seeds, batch=batch, epochs=min(epochs, SHARPENING_EPOCHS), title=title)
+        sharpened = _discriminate(kernel, table.x, targets, split, rng, epochs, *objective, title)
+        return max(best, sharpened, key=lambda trained: trained.score)
 
     circuit = best_size(sizes, len(table) ** 0.5 / 8, table.x.size, trained)
     return table.named(circuit if table.label is None else _with_label(circuit, table))

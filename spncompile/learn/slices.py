@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ POWER_STEPS, MOST_LLOYD_STEPS = 3, 20
 class Cluster:
     rows: Array
     parent: Cluster | None = None
+    findings: dict[Any, Any] = field(default_factory=dict)  # about its rows, which serve circuits of all settings
 
 
 class Divider:

@@ -105,3 +105,11 @@ def test_the_command_offers_both(settings, tmp_path):
     arguments = ["learn", str(data), "-o", str(tmp_path / "m.spnz"), "--epochs", "5", "--method", *settings]
     assert CliRunner().invoke(main, arguments).exit_code == 0
     assert log_likelihood(spn.load(tmp_path / "m.spnz"), chain(100, seed=1)).mean() > -7 * np.log(2) - 0.1
+
+
+def test_a_classifier_tells_apart_many_classes_that_lie_along_one_column():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(6, size=600)
+    x = np.column_stack([3 * labels + rng.random(600), rng.normal(size=600), labels])
+    circuit = ratspn(x[:300], label=2, units=4, repetitions=4)
+    assert (spn.reference.predict_proba(circuit, x[300:], 2).argmax(axis=1) == labels[300:]).mean() > 0.97

@@ -100,6 +100,12 @@ def test_a_label_makes_a_classifier():
     assert (2 * classes + 1 == x[:, 4]).mean() > 0.96
 
 
+def test_smoothing_does_not_hand_a_rare_class_to_the_common_one():
+    labels = np.repeat([0, 1], [300, 5])
+    x = np.column_stack([np.random.default_rng(0).normal(20 * labels), labels])
+    assert spn.reference.predict_proba(learnspn(x, label=1, smoothing=20), [20, np.nan], 1)[1] > 0.999
+
+
 def test_the_seed_decides():
     first, again, other = (learnspn(mixed(200), seed=seed).fingerprint for seed in (1, 1, 2))
     assert first == again != other

@@ -66,15 +66,42 @@ def test_the_flow_of_a_missing_row_is_the_expected_flow(tree):
 
 
 def test_the_reported_loss_and_bound_are_those_of_the_pruned_edges(tree, rows):
-    result = shrink(tree, rows, 0.002)
+    result = shrink(tree, rows, 0.02)
     assert result.loss == pytest.approx((log_likelihood(tree, rows) - log_likelihood(result.circuit, rows)).mean())
     removed = size_of(tree).weighted_edges - size_of(result.circuit).weighted_edges
-    assert removed > 0 and result.loss <= 0.002 and not result.is_held_out
+    assert removed > 0 and result.loss < result.fresh_loss <= 0.02
 
     result = shrink(two := 0.99 * spn.Bernoulli(0.5, 0) + 0.01 * spn.Bernoulli(0.9, 0), x := [[0.0], [1.0]], 0.1)
     flows = np.array([spn.reference.flows(two, row)[1] for row in x])
     assert (result.flow, result.bound) == pytest.approx((flows.mean(), -np.log1p(-flows).mean()), rel=1e-5)
     assert result.loss <= result.bound
+
+
+@pytest.mark.parametrize("count", [1, 40, 300])
+@pytest.mark.parametrize("seed", range(3))
+def test_fresh_rows_lose_no_more_than_was_asked_though_few_rows_show_the_rare_clusters(count, seed):
+    weights = np.concatenate([[0.9], np.full(30, 0.003), np.full(30, 1e-5)])
+    leaves = [spn.Categorical(np.where(np.arange(61) == value, 1, 1e-6), 0) for value in range(61)]
+    circuit, states = spn.Sum(weights, leaves), np.arange(61.0)[:, None]
+    result = shrink(circuit, spn.reference.sample(circuit, count, seed=seed), 0.05, seed=seed)
+    before, after = log_likelihood(circuit, states), log_likelihood(result.circuit, states)
+    assert np.exp(before) @ (before - after) <= 0.05 and size_of(result.circuit).weighted_edges <= 31
+
+
+@pytest.mark.parametrize("learner", ["learnspn", "hclt"])
+@pytest.mark.parametrize("change", [shrink, prune, prune_and_grow])
+def test_values_beyond_those_that_were_seen_stay_possible(learner, change):
+    rng = np.random.default_rng(0)
+    x = np.column_stack([group := rng.integers(12, size=300), group + rng.random(300)])
+    settings = {"learnspn": {"leaves": "piecewise", "min_rows": 100}, "hclt": {"states": 3, "epochs": 2}}[learner]
+    circuit = getattr(spn.learn, learner)(x, types={0: "count"}, **settings)
+    changed = {
+        shrink: lambda: shrink(circuit, x, 100).circuit,
+        prune: lambda: prune(circuit, x, 1),
+        prune_and_grow: lambda: prune_and_grow(circuit, x, rounds=1, epochs=2),
+    }[change]()
+    assert changed.fingerprint != circuit.fingerprint
+    assert np.isfinite(log_likelihood(changed, [[90, 5], [5, -70]])).all()
 
 
 @pytest.mark.parametrize("fraction", [0, 0.3, 0.6, 1])
@@ -134,6 +161,7 @@ def test_the_command_reports_loss_bound_size_and_speed(tree, tmp_path):
     report = dict(line.split(": ", 1) for line in result.output.splitlines())
     assert list(report) == [
         "loss",
+        "loss on fresh rows",
         "bound",
         "weighted edges",
         "nodes",
@@ -141,7 +169,7 @@ def test_the_command_reports_loss_bound_size_and_speed(tree, tmp_path):
         "bytes of tables in C",
         "rows per second",
     ]
-    assert float(report["loss"].split()[0]) <= 0.02 and "150 held-out rows" in report["loss"]
+    assert float(report["loss"].split()[0]) <= 0.02 and "250 held-out rows" in report["loss"]
     assert f"-> {size_of(spn.load(out)).weighted_edges} " in report["weighted edges"]
 
     saved = (tmp_path / "out.spnz").read_bytes()
