@@ -151,10 +151,12 @@ class FlowKernel:
         outputs = len(self._feed.circuit.outputs)
         if given is None and outputs > 1:
             raise InputError(f"the circuit has {outputs} outputs, so each row needs a weight for each")
-        seeds = np.ones(rows) if given is None else np.asarray(given, float)
+        seeds = np.ones(rows) if given is None else np.asarray(given)
+        if seeds.dtype.kind not in "biuf":
+            raise InputError(f"the rows' weights must be numbers, not {seeds.dtype}")
         if seeds.shape != (rows, outputs) and (outputs, seeds.shape) != (1, (rows,)):
             raise InputError(f"the rows' weights must have the shape {rows, outputs}, not {seeds.shape}")
-        seeds = seeds.reshape(rows, outputs)
+        seeds = seeds.reshape(rows, outputs).astype(float, copy=False)
         if not np.isfinite(seeds).all() or (self.hard and ((seeds < 0).any() or ((seeds > 0).sum(axis=1) > 1).any())):
             raise InputError(
                 "the rows' weights must be finite; if hard, not negative, and positive for one output only"

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
+from itertools import repeat
 
 import numpy as np
 
@@ -36,7 +37,9 @@ def remove_zero_edges(circuit: Circuit, in_blocks: bool = False) -> Circuit:
         for rows in [slice(None)] if is_dense else [slice(at, at + 1) for at in range(len(live))]:
             is_kept = weights[rows].any(axis=0)
             kept = rewrite.renamed(np.compress(is_kept, children).tolist())
-            for node, copy in zip(live[rows], rewrite.builder.sums(kept, weights[rows][:, is_kept]), strict=True):
+            ties = zip(circuit.parameter_start[live[rows]].tolist(), repeat(is_kept.tobytes()))
+            stored = rewrite.builder.store(weights[rows][:, is_kept], ties)
+            for node, copy in zip(live[rows], rewrite.builder.sums(kept, stored), strict=True):
                 rewrite.new[node] = copy
     return rewrite.finish().trimmed()[0]
 

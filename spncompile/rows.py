@@ -3,6 +3,7 @@
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,6 +85,12 @@ def whole_number(what: str, value: Any, least: int = 0) -> int:
     if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__") or operator.index(value) < least:
         raise InputError(f"{what} must be a whole number from {least} up, not {value!r}")
     return operator.index(value)
+
+
+def within(name: str, number: Any, low: float, high: float) -> float:
+    if not (isinstance(number, Real) and low <= float(number) <= high):
+        raise InputError(f"{name} must lie between {low:g} and {high:g}, not {number!r}")
+    return float(number)
 
 
 def _as_array(x: Any, name: str) -> Any:

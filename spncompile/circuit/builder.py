@@ -49,6 +49,7 @@ class Builder:
         self._table = array("q")  # five columns per node, as in `_add`
         self._links = array("i", base.links.tobytes() if base else b"")
         self._parameters = array("d")
+        self._tied: dict[Hashable, int] = {}
         self._count = base.nodes if base else 0
         self._first_parameter = len(base.parameters) if base else 0
 
@@ -62,11 +63,12 @@ class Builder:
         return self._add(self._kind(family), self._link(variables), len(variables), start, len(parameters))
 
     def leaves(self, family: type[Family], variables: ArrayLike, parameters: ArrayLike | Stored) -> Array:
-        """Many leaves over one variable each: `variables` is a number or (n,), and `parameters` is (n, size)."""
-        rows = self.store(parameters)
-        scopes = np.broadcast_to(np.asarray(variables), len(rows.starts))
-        starts = self._link(scopes.tolist()) + np.arange(len(scopes))
-        return self._add_many(self._kind(family), starts, 1, rows.starts, rows.width)
+        """Many leaves: `variables` is a number, (n,) or (n, variables per leaf), and `parameters` is (n, size)."""
+        rows, scopes = self.store(parameters), np.asarray(variables)
+        if scopes.ndim < 2:
+            scopes = np.broadcast_to(scopes, len(rows.starts))[:, None]
+        starts = self._link(scopes.ravel().tolist()) + scopes.shape[1] * np.arange(len(scopes))
+        return self._add_many(self._kind(family), starts, scopes.shape[1], rows.starts, rows.width)
 
     def product(self, children: Sequence[int]) -> int:
         return self._add(PRODUCT, self._link(children), len(children), 0, 0)
@@ -87,14 +89,18 @@ class Builder:
         rows, links = self.store(weights), self._link(children)
         return [self._add(SUM, links, len(children), start, rows.width) for start in rows.starts]
 
-    def store(self, parameters: ArrayLike | Stored) -> Stored:
-        """Puts a matrix in the pool, so that several calls of `sums` or `leaves` can share it."""
+    def store(self, parameters: ArrayLike | Stored, ties: Iterable[Hashable] | None = None) -> Stored:
+        """Puts a matrix in the pool, so that several calls of `sums` or `leaves` can share it.
+
+        `ties` has a key for each row. A row whose key has come before gives way to that earlier row.
+        """
         if isinstance(parameters, Stored):
             return parameters
         rows = np.ascontiguousarray(parameters, np.float64)
         start = self._first_parameter + len(self._parameters)
         self._parameters.frombytes(rows.tobytes())
-        return Stored([start + row * rows.shape[1] for row in range(len(rows))], rows.shape[1])
+        starts = [start + row * rows.shape[1] for row in range(len(rows))]
+        return Stored(starts if ties is None else list(map(self._tied.setdefault, ties, starts)), rows.shape[1])
 
     def build(
         self,

@@ -13,7 +13,6 @@ from spncompile.arrays import Array, ranges
 from spncompile.circuit import Circuit
 from spncompile.errors import InputError
 from spncompile.learn import independence
-from spncompile.learn.expectation import within
 from spncompile.learn.random_regions import random_regions
 from spncompile.learn.slices import MOST_TESTED, Divider, components
 from spncompile.learn.stopping import Split
@@ -22,7 +21,7 @@ from spncompile.learn.table import BINARY, COUNT, Table
 from spncompile.learn.units import check_size
 from spncompile.leaves import Bernoulli, Poisson
 from spncompile.passes import Rewrite
-from spncompile.rows import whole_number
+from spncompile.rows import whole_number, within
 
 SMOOTHING, RIDGE = 2.0, 10.0  # imagined rows
 

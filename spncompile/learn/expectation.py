@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,8 @@ from spncompile.errors import DataWarning, InputError
 from spncompile.flow_kernel import FlowKernel, Statistics
 from spncompile.learn.marginals import resolution_of
 from spncompile.learn.stopping import Epochs, Split, Trained, generator
-from spncompile.rows import whole_number
+from spncompile.learn.table import is_wild
+from spncompile.rows import whole_number, within
 
 PSEUDOCOUNT = 1.0
 ONLINE_BATCH, ONLINE_DECAY = 32, 0.7
@@ -48,15 +48,19 @@ def em(
     kernel, rng = _kernel_for(x)(circuit, hard, precision, threads), generator(seed)
     rows = kernel.rows(x)
     split = Split.of(len(rows), held_out, rng)
-    if weights is not None and not (np.asarray(weights, float) >= 0).all():
-        raise InputError("no row's weight may be negative")
     seeds = kernel.seeds(weights, len(rows))
-    if (impossible := np.count_nonzero(seeded_logs(kernel, rows, seeds) == -np.inf)) == len(rows):
-        raise InputError("the circuit gives every row probability zero, so there is nothing to learn from")
-    if impossible:
-        warnings.warn(f"the circuit gives {impossible:,} rows probability zero, so they teach nothing", DataWarning, 2)
+    if (seeds < 0).any():
+        raise InputError("no row's weight may be negative")
+    require_possible_rows(seeded_logs(kernel, rows, seeds))
     schedule: dict[str, Any] = {"batch": batch, "online": online, "epochs": epochs, "patience": patience}
     return train(kernel, rows, split, rng, seeds, pseudocount=pseudocount, least_stdev=least_stdev, **schedule).circuit
+
+
+def require_possible_rows(logs: Array) -> None:
+    if (impossible := np.count_nonzero(logs == -np.inf)) == len(logs):
+        raise InputError("the circuit gives every row probability zero, so there is nothing to learn from")
+    if impossible:
+        warnings.warn(f"the circuit gives {impossible:,} rows probability zero, so they teach nothing", DataWarning, 3)
 
 
 def _kernel_for(x: Any) -> type[FlowKernel]:
@@ -86,9 +90,10 @@ def train(
     every_seed = kernel.seeds(seeds, len(x))
     if batch is not None or online:
         batch = whole_number("batch", ONLINE_BATCH if batch is None else batch, least=1)
-    stdevs, judging = _least_stdevs(kernel, x, least_stdev), x[split.judging]
+    stdevs, judges = _least_stdevs(kernel, x, least_stdev), fit_to_judge(kernel, x, split.judging)
+    judging = x[judges]
     stream = OnlineEM(kernel, pseudocount=pseudocount, least_stdev=stdevs)
-    counter = Epochs(kernel, lambda: seeded_logs(kernel, judging, every_seed[split.judging]), epochs, patience, title)
+    counter = Epochs(kernel, lambda: seeded_logs(kernel, judging, every_seed[judges]), epochs, patience, title)
     caution, last_best = 1.0, None
     for epoch in counter:
         if counter.best == last_best:  # the noise of the batches outweighs what they teach
@@ -152,22 +157,28 @@ def seeded_logs(kernel: FlowKernel, x: Array, seeds: Floats) -> Floats:
     return (np.where(seeds == 0, 0, kernel.log_likelihood(x)) * seeds).sum(axis=1)
 
 
-def within(name: str, number: Any, low: float, high: float) -> float:
-    if not (isinstance(number, Real) and low <= float(number) <= high):
-        raise InputError(f"{name} must lie between {low:g} and {high:g}, not {number!r}")
-    return float(number)
-
-
 def least_stdev_of(column: Array) -> float:
     """No density is sharper than the values are recorded, so none is infinite where they repeat."""
-    finite = column[np.isfinite(column)].astype(float)
-    return max(resolution_of(finite) / 2.5, LEAST_RELATIVE_STDEV * finite.std() if len(finite) else 0)
+    usual = column[np.isfinite(column) & ~is_wild(column)].astype(float)
+    return max(resolution_of(usual) / 2.5, LEAST_RELATIVE_STDEV * usual.std() if len(usual) else 0)
+
+
+def _numeric_variables(kernel: FlowKernel) -> set[int]:
+    return {v for group in kernel.groups if not group.counts_outcomes for v in np.unique(group.variables).tolist()}
+
+
+def fit_to_judge(kernel: FlowKernel, x: Array, rows: Array) -> Array:
+    """Without those that have a wild value, as one of them would outvote all the others for the widest circuit."""
+    is_unfit, table = np.zeros(len(rows), bool), x[rows]
+    for variable in _numeric_variables(kernel):
+        is_unfit |= is_wild(table[:, variable])
+    return rows if is_unfit.all() else rows[~is_unfit]
 
 
 def _least_stdevs(kernel: FlowKernel, x: Array, given: Any) -> Floats:
     stdevs = np.zeros(x.shape[1])
     if given is None:
-        for variable in {v for group in kernel.groups if not group.counts_outcomes for v in np.unique(group.variables)}:
+        for variable in _numeric_variables(kernel):
             stdevs[variable] = least_stdev_of(x[:, variable])
     elif np.shape(given) not in ((), stdevs.shape) or not ((stdevs := stdevs + given) >= 0).all():
         raise InputError("least_stdev must be one number or one per variable, and not negative")

@@ -19,14 +19,13 @@ from spncompile.errors import DataWarning, InputError
 from spncompile.frameworks.torch import NetworkModule, array, torch
 from spncompile.frameworks.training import fit
 from spncompile.learn.conditional_structure import learnt_structure, random_structure
-from spncompile.learn.expectation import within
 from spncompile.learn.stopping import Split, generator
 from spncompile.learn.table import Table, Types, as_table
 from spncompile.learn.units import MOST_PARAMETERS
 from spncompile.leaves import Bernoulli, Categorical
 from spncompile.network import Network
 from spncompile.row_kernel import RowKernel
-from spncompile.rows import whole_number
+from spncompile.rows import whole_number, within
 
 Columns = int | str | Iterable[int | str]
 

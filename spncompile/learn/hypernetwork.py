@@ -15,13 +15,12 @@ from spncompile.frameworks.torch import CircuitLayer, NetworkModule, array, para
 from spncompile.frameworks.training import fit
 from spncompile.hyper import HyperSPN, Regions
 from spncompile.hyper.regions import check_size
-from spncompile.learn.expectation import within
 from spncompile.learn.stopping import Score, Split, generator
 from spncompile.learn.table import BINARY, Table, Types
 from spncompile.learn.units import table_for
 from spncompile.leaves import Bernoulli
 from spncompile.network import Network
-from spncompile.rows import as_rows, whole_number
+from spncompile.rows import as_rows, whole_number, within
 
 EMBEDDING, FIRST_HIDDEN = 5, 20
 BATCH, RATES = 256, (0.01, 0.002)

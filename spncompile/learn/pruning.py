@@ -11,9 +11,10 @@ import numpy as np
 
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import PRODUCT, SUM, Builder, Circuit, as_circuit
+from spncompile.circuit.builder import Stored
 from spncompile.errors import InputError
 from spncompile.flow_kernel import FlowKernel
-from spncompile.learn.expectation import train, within
+from spncompile.learn.expectation import fit_to_judge, require_possible_rows, train
 from spncompile.learn.progress import progress
 from spncompile.learn.stopping import Score, Split, generator
 from spncompile.learn.units import batch_for
@@ -21,7 +22,7 @@ from spncompile.leaves import Indicator, PiecewiseLinear
 from spncompile.leaves.base import Tabular, shares
 from spncompile.model import compile
 from spncompile.passes import DENSE_SUMS, merge_equal_nodes, reached_by_weight, remove_zero_edges
-from spncompile.rows import as_rows, whole_number
+from spncompile.rows import as_rows, whole_number, within
 from spncompile.support import require_plain
 
 SCORES = "flows", "weights", "random"
@@ -93,8 +94,8 @@ def shrink(circuit: Any, x: Any, max_loss: float, *, seed: int = 0, threads: int
         return _mixed(original, kernel.log_likelihood(table))
 
     before, drawn_before = exact(original, rows, drawn := _drawn(original, seed, threads))
-    if len(rows) and np.isneginf(before).all():
-        raise InputError("the model gives every row probability zero, so the rows cannot guide pruning")
+    if len(rows):
+        require_possible_rows(before)
     rows, before = rows[before > -np.inf], before[before > -np.inf]
     drawn, drawn_before = drawn[drawn_before > -np.inf], drawn_before[drawn_before > -np.inf]
     if len(rows) < FEWEST_TO_SPLIT:
@@ -155,19 +156,24 @@ def _drawn(circuit: Circuit, seed: int, threads: int | None) -> Floats:
 def grow(circuit: Any, noise: float = 0.3, *, seed: int = 0) -> Circuit:
     """Two copies of every node, with each sum over both copies of its children: four times the weighted edges.
 
-    Each weight is multiplied by noise of that deviation. Without any, the distribution is unchanged.
+    Each weight is multiplied by noise of that deviation. Without any, the distribution is unchanged. The first copies
+    of tied nodes are tied, and so are the second.
     """
     circuit, rng, builder = as_circuit(circuit), generator(seed), Builder()
     require_plain(circuit, "growing")
     within("noise", noise, 0, 10)
     copies = np.zeros((2, circuit.nodes), int)
+
+    def stored(parameters: Floats, nodes: Any, *which: int) -> Stored:
+        owners = np.column_stack([circuit.kind[nodes], circuit.parameter_start[nodes], circuit.parameter_count[nodes]])
+        return builder.store(parameters, itertools.product(which, map(tuple, owners.tolist())))
+
     for family, nodes, variables, p in circuit.leaf_groups():
         for copy in range(2):
-            if variables.shape[1] > 1:
-                copies[copy, nodes] = [builder.leaf(family, *leaf) for leaf in zip(variables.tolist(), p, strict=True)]
-            else:
-                is_shared = copy and family is Indicator
-                copies[copy, nodes] = copies[0, nodes] if is_shared else builder.leaves(family, variables[:, 0], p)
+            is_shared = copy and family is Indicator
+            copies[copy, nodes] = (
+                copies[0, nodes] if is_shared else builder.leaves(family, variables, stored(p, nodes, copy))
+            )
     for kind, block, children in circuit.blocks:
         if kind == PRODUCT:
             copies[:, block[0]] = [builder.product(own) for own in copies[:, children].tolist()]
@@ -176,7 +182,9 @@ def grow(circuit: Any, noise: float = 0.3, *, seed: int = 0) -> Circuit:
         else:
             weights = np.tile(circuit.weights_of(block), (2, 2))
             weights = shares(weights * np.maximum(rng.normal(1, noise, weights.shape), 0.1), 0)
-            copies[:, block] = np.reshape(builder.sums(copies[:, children].ravel(), weights), (2, -1))
+            copies[:, block] = np.reshape(
+                builder.sums(copies[:, children].ravel(), stored(weights, block, 0, 1)), (2, -1)
+            )
     return builder.build(copies[0, circuit.outputs], log_scale=circuit.log_partitions).with_columns_of(circuit)
 
 
@@ -199,6 +207,8 @@ def prune_and_grow(
     require_one_output(kernel.circuit)
     rows = as_rows(best := kernel.circuit, x)[0]
     split = Split.of(len(rows), held_out, rng)
+    split = split._replace(judging=fit_to_judge(kernel, rows, split.judging))
+    require_possible_rows(kernel.log_likelihood(rows))
 
     def score(circuit: Circuit) -> Score:
         return Score.of(compile(circuit, threads=threads).log_likelihood(rows[split.judging]))
@@ -219,7 +229,8 @@ def require_one_output(circuit: Circuit) -> None:
         raise InputError(f"the circuit has {len(circuit.outputs)} outputs, and the rows do not say which is theirs")
 
 
-def size_of(circuit: Circuit) -> Size:
+def size_of(circuit: Any) -> Size:
+    circuit = as_circuit(circuit)
     edges = sum(int(_edges(weights).sum()) for _, weights in circuit.sum_groups())
     return Size(edges, circuit.nodes, edges + int(circuit.parameter_count[circuit.leaves].sum()))
 

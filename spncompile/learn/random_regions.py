@@ -11,13 +11,13 @@ from spncompile.arrays import Array, Floats
 from spncompile.circuit import Builder, Circuit
 from spncompile.errors import InputError
 from spncompile.flow_kernel import FlowKernel, Statistics
-from spncompile.learn.expectation import train, within
+from spncompile.learn.expectation import train
 from spncompile.learn.stopping import Epochs, Split, Trained, best_size, generator
 from spncompile.learn.table import CONTINUOUS, Column, Table, Types
 from spncompile.learn.units import add_units, are_images, batch_for, check_size, random_weights, table_for
 from spncompile.leaves import Categorical, CategoricalDictionary, Gaussian, Indicator, Poisson
 from spncompile.leaves.base import shares
-from spncompile.rows import whole_number
+from spncompile.rows import whole_number, within
 
 UNITS = 2, 4, 8, 16
 DENSITY_SHARPNESS, CLASSIFIER_SHARPNESS = 0.7, 0.1

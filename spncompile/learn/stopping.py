@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -48,9 +49,7 @@ class Split(NamedTuple):
     def of(rows: int, held_out: float, rng: np.random.Generator) -> Split:
         if not rows:
             raise InputError("there is nothing to learn from: the table is empty")
-        if not 0 <= held_out < 1:
-            raise InputError(f"the share of held-out rows must be at least 0 and below 1, not {held_out}")
-        count = min(int(held_out * rows), MOST_HELD_OUT) * (rows >= FEWEST_TO_HOLD_OUT)
+        count = min(share_of(rows, held_out), MOST_HELD_OUT) * (rows >= FEWEST_TO_HOLD_OUT)
         judging, learning = map(np.sort, np.split(rng.permutation(rows), [count]))
         return Split(learning, judging if count else learning)
 
@@ -59,6 +58,12 @@ class Split(NamedTuple):
         if size is None or size >= len(self.learning):
             return [self.learning]
         return np.array_split(rng.permutation(self.learning), -(-len(self.learning) // size))
+
+
+def share_of(rows: int, held_out: Any) -> int:
+    if not (isinstance(held_out, Real) and 0 <= float(held_out) < 1):
+        raise InputError(f"the share of held-out rows must be at least 0 and below 1, not {held_out!r}")
+    return int(float(held_out) * rows)
 
 
 def generator(seed: int) -> np.random.Generator:

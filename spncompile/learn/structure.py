@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from spncompile.learn.progress import progress
 from spncompile.learn.slices import Divider, Slice
 from spncompile.learn.table import BINARY, CATEGORICAL, COUNT, Table, Types, as_table
 from spncompile.memory import collector_paused
-from spncompile.rows import whole_number
+from spncompile.rows import whole_number, within
 
 # Where a search starts, in the middle, and where it may go: to the left, more columns depend on each other.
 THRESHOLDS = {
@@ -107,10 +106,10 @@ def _check(table: Table, test: str, threshold: Any, min_rows: Any, smoothing: An
             raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
     if min_rows is not None:
         whole_number("min_rows", min_rows, least=1)
-    highest = 500 if test == "g" else 1
-    for name, number, low, high in ("threshold", threshold, 1e-300, highest), ("smoothing", smoothing, 1e-3, 1e6):
-        if number is not None and not (isinstance(number, Real) and low <= float(number) <= high):
-            raise InputError(f"{name} must lie between {low:g} and {high:g}, not {number!r}")
+    if threshold is not None:
+        within("threshold", threshold, 1e-300, 500 if test == "g" else 1)
+    if smoothing is not None:
+        within("smoothing", smoothing, 1e-3, 1e6)
 
 
 def circuit_of_slices(table: Table, root: Slice, settings: Settings, leaves: str, tick: Callable[[], Any]) -> Circuit:

@@ -14,6 +14,7 @@ from spncompile.cells import MISSING, OTHER, Cells, Texts, as_texts, cells_of, c
 from spncompile.circuit import Circuit
 from spncompile.circuit.validate import check_features
 from spncompile.errors import DataWarning, InputError
+from spncompile.learn.stopping import generator, share_of
 from spncompile.rows import whole_number
 
 BINARY, CATEGORICAL, COUNT, CONTINUOUS, IGNORE = TYPES = "binary", "categorical", "count", "continuous", "ignore"
@@ -25,6 +26,8 @@ LARGEST_INFERRED_COUNT = 255
 LARGEST_COUNT = 1e8
 LARGEST_VALUE = 1e100
 FEWEST_IDENTIFIERS = 20
+WILD = 100  # times the spread of the middle nine tenths of a column
+MOST_SURVEYED = 10_000
 
 Types = str | Mapping[Any, str] | None  # one for all columns, or some by name or position; the key None is the rest
 
@@ -55,10 +58,7 @@ class Table:
 
     def split(self, held_out: float = 0.1, seed: int = 0) -> tuple[Table, Table]:
         """Shuffled rows to learn from, and rows to judge by. A very small table has none of the latter."""
-        if not 0 <= held_out < 1:
-            raise InputError(f"the share of held-out rows must be at least 0 and below 1, not {held_out}")
-        order = np.random.default_rng(whole_number("the seed", seed)).permutation(len(self))
-        count = int(held_out * len(self))
+        count, order = share_of(len(self), held_out), generator(seed).permutation(len(self))
         return replace(self, x=self.x[order[count:]]), replace(self, x=self.x[order[:count]])
 
     @property
@@ -94,6 +94,8 @@ def as_table(data: Any, types: Types = None, label: int | str | None = None) -> 
     positions = [column.position for column, _ in kept]
     if label_at is not None and label_at not in positions:
         raise InputError(f"the label {label!r} has no values")
+    if label_at is not None and _are_mostly_unique(_tallies(cells[label_at])):
+        raise InputError(f"the label {label!r} must name classes, but most of its values are unique")
     x = np.ascontiguousarray(np.array([x for _, x in kept]).T, float)
     columns = tuple(column for column, _ in kept)
     return Table(x, columns, len(names), None if label_at is None else positions.index(label_at))
@@ -181,7 +183,23 @@ def _read_numbers(column: Column, x: Array) -> tuple[Column, Array]:
         raise InputError(f"row {row + 1}, column {_title(column)}: {x[row]:g} is not {rule}, as a {kind} value must be")
     if kind == CATEGORICAL and len(values) > MOST_CATEGORIES:
         return _read_texts(column, as_texts(x))
+    if kind == CONTINUOUS and (wild := is_wild(x)).any():
+        warnings.warn(
+            f"row {wild.argmax() + 1}, column {_title(column)}: {x[wild.argmax()]:g} lies far from the other values, "
+            "which blurs the model. If it stands for a missing value, empty such cells",
+            DataWarning,
+            2,
+        )
     return column._replace(type=kind, values={BINARY: np.array([0.0, 1.0]), CATEGORICAL: values}.get(kind)), x
+
+
+def is_wild(x: Array) -> Array:
+    """Which values of a column lie far from the rest, as does a 999999 that stands for missing."""
+    finite = x[np.isfinite(x)]
+    surveyed = np.sort(finite[:: len(finite) // MOST_SURVEYED + 1]).astype(float)
+    if not len(surveyed) or (low := surveyed[len(surveyed) // 20]) == (high := surveyed[~(len(surveyed) // 20)]):
+        return np.zeros(len(x), bool)
+    return (x < low - WILD * (high - low)) | (x > high + WILD * (high - low))
 
 
 def _inferred(values: Floats, counts: Array) -> str:
@@ -205,10 +223,19 @@ def _numbers_the_rows(name: str, x: Array, values: Floats) -> bool:
     return is_called_so or (len(x) >= FEWEST_IDENTIFIERS and values[-1] - values[0] == len(x) - 1)
 
 
-def _read_texts(column: Column, texts: Texts) -> tuple[Column, Array]:
+def _tallies(cells: Cells) -> dict[str, int]:
+    texts = as_texts(cells)
     tallies = zip(texts.distinct, np.bincount(texts.indices).tolist(), strict=True)
-    counts = {text: count for text, count in tallies if text.lower() not in MISSING}
-    if not column.type and len(counts) >= FEWEST_IDENTIFIERS and len(counts) > 0.5 * sum(counts.values()):
+    return {text: count for text, count in tallies if text.lower() not in MISSING}
+
+
+def _are_mostly_unique(counts: dict[str, int]) -> bool:
+    return len(counts) >= FEWEST_IDENTIFIERS and len(counts) > 0.5 * sum(counts.values())
+
+
+def _read_texts(column: Column, texts: Texts) -> tuple[Column, Array]:
+    counts = _tallies(texts)
+    if not column.type and _are_mostly_unique(counts):
         return _ignored(column, "looks like an identifier")
     if column.type == BINARY and len(counts) != 2:
         raise InputError(f"column {_title(column)} has {len(counts)} different texts, so it cannot be binary")

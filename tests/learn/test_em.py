@@ -10,6 +10,7 @@ from spncompile.circuit import Builder
 from spncompile.errors import DataWarning
 from spncompile.flow_kernel import FlowKernel
 from spncompile.learn import OnlineEM, em
+from spncompile.learn.stopping import Split, generator
 from spncompile.passes import optimised
 
 EXACT = {"held_out": 0, "pseudocount": 0, "least_stdev": 0, "precision": "float64"}
@@ -185,3 +186,9 @@ def test_impossible_rows_are_reported():
 def test_bad_settings_are_refused(options):
     with pytest.raises(spn.InputError):
         em(gaussians(0, 1), **{"x": [[0.0]]} | options)
+
+
+def test_a_wild_value_among_the_held_out_rows_neither_widens_the_leaves_nor_stops_training():
+    x = np.random.default_rng(0).normal(size=(500, 1))
+    x[Split.of(500, 0.1, generator(0)).judging[0]] = 999_999
+    assert spn.learn.em(spn.Gaussian(3, 5, 0), x).parameters == pytest.approx([0, 1], abs=0.1)

@@ -9,6 +9,7 @@ from random_circuits import random_circuit
 
 import spncompile as spn
 from benchmarks import models
+from spncompile.circuit import Builder
 from spncompile.cli import main
 from spncompile.flow_kernel import FlowKernel
 from spncompile.kernel import Type
@@ -93,7 +94,7 @@ def test_fresh_rows_lose_no_more_than_was_asked_though_few_rows_show_the_rare_cl
 def test_values_beyond_those_that_were_seen_stay_possible(learner, change):
     rng = np.random.default_rng(0)
     x = np.column_stack([group := rng.integers(12, size=300), group + rng.random(300)])
-    settings = {"learnspn": {"leaves": "piecewise", "min_rows": 100}, "hclt": {"states": 3, "epochs": 2}}[learner]
+    settings = {"learnspn": {"leaves": "piecewise", "min_rows": 100}, "hclt": {"states": 8, "epochs": 0}}[learner]
     circuit = getattr(spn.learn, learner)(x, types={0: "count"}, **settings)
     changed = {
         shrink: lambda: shrink(circuit, x, 100).circuit,
@@ -196,3 +197,19 @@ def test_a_pruned_block_compiles_to_less_work_and_the_same_answers(floors):
     before, after = (sum(len(t.constants) for t in tasks(c) if isinstance(t.op, Dense)) for c in (whole, pruned))
     assert after < 0.6 * before
     assert not floors or not any(isinstance(task.op, Recheck) for task in tasks(pruned))
+
+
+@pytest.mark.parametrize("change", [grow, lambda c: prune(c, np.zeros((9, 2)), 0.3)], ids=["grow", "prune"])
+def test_tied_parameters_stay_tied(change):
+    builder = Builder()
+    leaves, weights = builder.store([[0, 1], [1, 1], [9, 1]]), builder.store([[0.5, 0.4, 0.1]])
+    sums = [builder.sums(builder.leaves(spn.Gaussian, variable, leaves), weights)[0] for variable in range(2)]
+    x = np.random.default_rng(0).normal([0, 2], size=(200, 2))
+    trained = spn.learn.em(changed := change(builder.build([builder.product(sums)])), x, epochs=3)
+    assert size_of(changed).weighted_edges != 6
+    np.testing.assert_allclose(log_likelihood(trained, x), log_likelihood(trained, x[:, ::-1]))
+
+
+def test_growing_refuses_rows_that_are_all_impossible(tree):
+    with pytest.raises(spn.InputError, match="every row probability zero"):
+        prune_and_grow(tree, np.full((5, 6), 9.0))

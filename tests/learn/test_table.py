@@ -82,3 +82,13 @@ def test_the_split_is_a_seeded_partition():
 def test_bad_tables_are_refused(data, types, message):
     with pytest.raises(spn.InputError, match=message):
         as_table(data, types)
+
+
+def test_a_label_of_measurements_is_refused():
+    with pytest.raises(spn.InputError, match="'price' must name classes"):
+        as_table({"price": np.linspace(0, 1, 50), "size": np.ones(50)}, label="price")
+
+
+def test_a_wild_value_gets_a_warning():
+    with pytest.warns(spn.DataWarning, match="row 51, column 'age': -999 lies far"):
+        as_table({"age": [*np.linspace(0, 1, 50), -999]})
