@@ -99,7 +99,7 @@ def test_values_beyond_those_that_were_seen_stay_possible(learner, change):
     changed = {
         shrink: lambda: shrink(circuit, x, 100).circuit,
         prune: lambda: prune(circuit, x, 1),
-        prune_and_grow: lambda: prune_and_grow(circuit, x, rounds=1, epochs=2),
+        prune_and_grow: lambda: prune_and_grow(circuit, x, rounds=1, fraction=0.5, epochs=5),
     }[change]()
     assert changed.fingerprint != circuit.fingerprint
     assert np.isfinite(log_likelihood(changed, [[90, 5], [5, -70]])).all()
