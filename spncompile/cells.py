@@ -81,8 +81,11 @@ def cells_of(column: Any, name: str) -> Cells:
     """Numbers if that is their type, and otherwise texts."""
     if isinstance(column, Texts):
         return column
-    values = np.asarray(column)
-    if values.ndim != 1:
+    try:
+        values = np.asarray(column)
+    except ValueError:  # lists of several lengths
+        values = None
+    if values is None or values.ndim != 1:
         raise InputError(f"column {name} must be one list of values, and no other may have its name")
     if values.dtype.kind == "O" and set(map(type, values)) <= {int, float, type(None)}:
         return values.astype(float)

@@ -33,6 +33,9 @@ def prune_command(circuit: Circuit, data: str, output: Path, max_loss: float, se
 
     rows = read_rows(data, circuit, header)
     result = shrink(circuit, rows, max_loss, seed=seed)
+    before, after = size_of(circuit)._asdict(), size_of(result.circuit)._asdict()
+    before["bytes of tables in C"], after["bytes of tables in C"] = map(_table_bytes, [circuit, result.circuit])
+    before["rows per second"], after["rows per second"] = _speeds([circuit, result.circuit], rows[:TIMED_ROWS])
     spn.save(result.circuit, output)
     bound = (
         f"{result.bound:.4g} nats per row" if result.bound < math.inf else "none, as some row's pruned flow reaches 1"
@@ -40,9 +43,6 @@ def prune_command(circuit: Circuit, data: str, output: Path, max_loss: float, se
     click.echo(f"loss: {result.loss:.4g} nats per row, on {result.rows:,} held-out rows")
     click.echo(f"loss on fresh rows: probably at most {result.fresh_loss:.4g} nats per row")
     click.echo(f"bound: {bound} (pruned flow per row: {result.flow:.4g})")
-    before, after = size_of(circuit)._asdict(), size_of(result.circuit)._asdict()
-    before["bytes of tables in C"], after["bytes of tables in C"] = map(_table_bytes, [circuit, result.circuit])
-    before["rows per second"], after["rows per second"] = _speeds([circuit, result.circuit], rows[:TIMED_ROWS])
     for name, old in before.items():
         click.echo(f"{name.replace('_', ' ')}: {old:,} -> {after[name]:,} ({after[name] / old if old else 1:.0%})")
 

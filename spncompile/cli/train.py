@@ -55,10 +55,13 @@ def _improve(
 ) -> None:
     from spncompile.data_files import read_rows
     from spncompile.learn.pruning import require_one_output, size_of
+    from spncompile.learn.stopping import Score
 
     require_one_output(circuit)
     rows = read_rows(data, circuit, header)
-    spn.save(better := learner(circuit, rows, **settings), output)
-    before, after = (spn.compile(c).log_likelihood(rows).mean(dtype=float) for c in (circuit, better))
-    click.echo(f"log-likelihood per row: {before:.6g} -> {after:.6g}, on all {len(rows):,} rows")
+    better = learner(circuit, rows, **settings)
+    before, after = (Score.of(spn.compile(c).log_likelihood(rows)) for c in (circuit, better))
+    spn.save(better, output)
+    among = f"all {len(rows):,} rows" if after.possible == len(rows) else f"the {after.possible:,} possible rows"
+    click.echo(f"log-likelihood per row: {before.mean:.6g} -> {after.mean:.6g}, on {among}")
     click.echo(f"weighted edges: {size_of(circuit).weighted_edges:,} -> {size_of(better).weighted_edges:,}")

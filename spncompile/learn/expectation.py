@@ -180,6 +180,11 @@ def _least_stdevs(kernel: FlowKernel, x: Array, given: Any) -> Floats:
     if given is None:
         for variable in _numeric_variables(kernel):
             stdevs[variable] = least_stdev_of(x[:, variable])
-    elif np.shape(given) not in ((), stdevs.shape) or not ((stdevs := stdevs + given) >= 0).all():
+        return stdevs
+    if (
+        (given := np.asarray(given)).dtype.kind not in "iuf"
+        or given.shape not in ((), stdevs.shape)
+        or not (given >= 0).all()
+    ):
         raise InputError("least_stdev must be one number or one per variable, and not negative")
-    return stdevs
+    return stdevs + given

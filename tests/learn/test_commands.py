@@ -75,6 +75,18 @@ def test_an_interrupt_leaves_the_previous_model(command, folder, monkeypatch):
     assert {path.name for path in folder.iterdir()} == {"data.csv", "start.spnz", "out.spnz"}
 
 
+@pytest.mark.parametrize("command", [COMMANDS[name] for name in ("train", "grow", "prune")])
+def test_a_failure_while_measuring_for_the_report_leaves_the_previous_model(command, folder, monkeypatch):
+    monkeypatch.setattr(spn, "compile", lambda *_, **__: bytearray(1 << 62))
+    assert "not enough memory" in invoke(command, two_kinds(40)).output
+    assert (folder / "out.spnz").read_bytes() == b"the previous model"
+
+
+def test_an_impossible_row_does_not_hide_the_gain():
+    report = invoke("train start.spnz data.csv", [*two_kinds(20), "1,1,7"]).stdout
+    assert "inf" not in report and "on the 20 possible rows" in report
+
+
 @pytest.mark.parametrize("options", ["", "--hard", "--batch 50", "--online"])
 def test_train_offers_every_kind_of_em(options):
     report = invoke(f"train start.spnz data.csv --epochs 8 {options}", two_kinds(400)).output.split()

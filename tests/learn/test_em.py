@@ -192,3 +192,9 @@ def test_a_wild_value_among_the_held_out_rows_neither_widens_the_leaves_nor_stop
     x = np.random.default_rng(0).normal(size=(500, 1))
     x[Split.of(500, 0.1, generator(0)).judging[0]] = 999_999
     assert spn.learn.em(spn.Gaussian(3, 5, 0), x).parameters == pytest.approx([0, 1], abs=0.1)
+
+
+@pytest.mark.parametrize("setting", ["weights", "held_out", "least_stdev"])
+def test_text_in_place_of_a_number_is_refused(setting):
+    with pytest.raises(spn.InputError, match="must be"):
+        spn.learn.em(spn.Gaussian(0, 1, 0), [[0.0]], **{setting: "some"})

@@ -116,6 +116,7 @@ def test_max_edges_bounds_the_size():
     assert learnspn(x, threshold=1, min_rows=5).edges > 100 >= learnspn(x, threshold=1, max_edges=100).edges > 12
 
 
+@pytest.mark.filterwarnings("ignore:.*lies far")
 def test_depth_needs_no_recursion():
     x = np.triu(np.ones((150, 150))) * 4.0 ** np.arange(150)[:, None] + 0.5
     x = np.c_[x.max(axis=1), -x.max(axis=1)]

@@ -92,3 +92,8 @@ def test_a_label_of_measurements_is_refused():
 def test_a_wild_value_gets_a_warning():
     with pytest.warns(spn.DataWarning, match="row 51, column 'age': -999 lies far"):
         as_table({"age": [*np.linspace(0, 1, 50), -999]})
+
+
+def test_a_column_of_lists_is_refused():
+    with pytest.raises(spn.InputError, match="one list of values"):
+        as_table({"a": [[1], [2, 3]]})
