@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -69,15 +68,11 @@ class Design:
 
     @property
     def is_engine(self) -> bool:
-        return self.reuse > 1 and self.reuse >= self._engine_estimate.interval
+        return self._is_engine_at(self.reuse)
 
     @property
     def estimate(self) -> Estimate:
-        if self.is_engine:
-            return self._engine_estimate
-        if self.reuse == 1 and isinstance(self.program, FixedProgram):
-            return self._flat_estimate
-        return self._shareable_estimate.reused(self.reuse)
+        return self._estimate_at(self.reuse)
 
     def listing(self, prefix: str) -> Listing:
         if self.is_engine:
@@ -94,32 +89,36 @@ class Design:
         self.require_fit()
         return Pipeline(rewrites.lowered(self._flat), self.clock)
 
-    def require_fit(self, part: Part | None = None) -> None:
-        """Without a part, only the limit on unrolling is checked."""
-        if not self.can_unroll and not self.is_engine:
-            problem = f"its {self.edges:,} edges are too many to unroll, as the limit is {MOST_UNROLLED_EDGES:,}"
-        elif part and (shortages := part.shortages(self.estimate.area)):
-            problem = f"it needs about {' and '.join(shortages)}"
-        else:
-            return
-        place = f" {part.name}" if part else ""
-        raise DoesNotFitError(f"the design does not fit{place} at reuse {self.reuse}: {problem}. {self._advice(part)}")
+    def require_fit(self, part: Part | None = None, peers: Sequence[Design] = ()) -> None:
+        """Without a part, only the limit on unrolling is checked. The `peers` must fit at the same reuse factor."""
+        if problem := self._problem_at(self.reuse, part):
+            place, advice = f" {part.name}" if part else "", self._advice(part, peers or [self])
+            raise DoesNotFitError(f"the design does not fit{place} at reuse {self.reuse}: {problem}. {advice}")
 
-    def _advice(self, part: Part | None) -> str:
-        def fits(option: Estimate) -> bool:
-            return not (part and part.shortages(option.area))
+    def _problem_at(self, reuse: int, part: Part | None) -> str | None:
+        if not self.can_unroll and not self._is_engine_at(reuse):
+            return f"its {self.edges:,} edges are too many to unroll, as the limit is {MOST_UNROLLED_EDGES:,}"
+        if part and (shortages := part.shortages(self._estimate_at(reuse).area)):
+            return f"it needs about {' and '.join(shortages)}"
+        return None
 
-        engine = self._engine_estimate
-        factors = range(self.reuse + 1, engine.interval if self.can_unroll else 0)
-        at = bisect_left(factors, True, key=lambda factor: fits(self._shareable_estimate.reused(factor)))
-        if at < len(factors):
-            area = self._shareable_estimate.reused(factors[at]).area
-            return f"With --target hls --reuse {factors[at]} it fits, in about {area}"
-        if fits(engine):
-            return (
-                f"With --target hls --reuse {engine.interval} it fits as a table-driven engine, in about {engine.area}"
-            )
+    def _advice(self, part: Part | None, designs: Sequence[Design]) -> str:
+        """Every factor is tried, since sharing saves DSP slices but may cost LUTs."""
+        for reuse in range(1, max(design._engine_estimate.interval for design in designs) + 1):
+            if not any(design._problem_at(reuse, part) for design in designs):
+                form = " as a table-driven engine" * self._is_engine_at(reuse)
+                return f"With --target hls --reuse {reuse} it fits{form}, in about {self._estimate_at(reuse).area}"
         return "No reuse factor makes it fit: choose a larger part, or shrink the model with `spncompile prune`"
+
+    def _is_engine_at(self, reuse: int) -> bool:
+        return reuse > 1 and reuse >= self._engine_estimate.interval
+
+    def _estimate_at(self, reuse: int) -> Estimate:
+        if self._is_engine_at(reuse):
+            return self._engine_estimate
+        if reuse == 1 and isinstance(self.program, FixedProgram):
+            return self._flat_estimate
+        return self._shareable_estimate.reused(reuse)
 
     def _for_logic(self) -> FixedProgram:
         program = self.program

@@ -150,9 +150,11 @@ class Specialiser:
             source = Element(buffer, position)
             return self._load(source, _place(source))
         numbers, home = self._tables[buffer]
+        low, high = (position.detail,) * 2 if position.op == "constant" else folder.bounds_of(position)
+        if low == len(numbers):  # the entry for a missing value was left out, and a select discards this read
+            return folder.constant(0, buffer.type)
         if position.op == "constant":
-            return folder.constant(numbers[position.detail].item(), buffer.type)
-        low, high = folder.bounds_of(position)
+            return folder.constant(numbers[low].item(), buffer.type)
         reachable = numbers[max(low, 0) : high + 1]
         if (reachable == reachable[0]).all():
             return folder.constant(reachable[0].item(), buffer.type)

@@ -26,7 +26,7 @@ def project(
     check_request(source, name, queries, label)
     designs = Design.each(source, queries, label, machine)
     for design in designs:
-        design.require_fit(part)
+        design.require_fit(part, designs)
     files, reports = Files(), []
     for query, own in zip(queries, map(write, designs), strict=True):
         files |= {f"{query}/" * (len(queries) > 1) + path: content for path, content in own.items()}

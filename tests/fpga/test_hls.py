@@ -14,6 +14,7 @@ from tools import run
 
 import spncompile as spn
 from spncompile.boards import DoesNotFitError
+from spncompile.hardware import parts
 
 STRICT = "-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Wno-unknown-pragmas"
 
@@ -135,10 +136,39 @@ def test_a_design_that_is_too_large_is_refused_with_the_least_reuse_that_fits(tm
     with pytest.raises(DoesNotFitError, match="DSP slices of 360") as refusal:
         spn.export(circuit, tmp_path, "hls", part=part)
     reuse = int(re.search(r"--reuse (\d+)", str(refusal.value))[1])
-    with pytest.raises(DoesNotFitError):
-        spn.export(circuit, tmp_path, "hls", part=part, reuse=reuse - 1)
+    assert advised(circuit, tmp_path, part=part, reuse=reuse - 1) == reuse
     assert not any(tmp_path.iterdir())
     assert figure(spn.export(circuit, tmp_path, "hls", part=part, reuse=reuse).report, "DSP") <= 360
+
+
+def advised(circuit, folder, **options):
+    with pytest.raises(DoesNotFitError) as refusal:
+        spn.export(circuit, folder, "hls", **options)
+    return int(re.search(r"--reuse (\d+)", str(refusal.value))[1])
+
+
+def test_the_advised_factor_suits_every_query(tmp_path, monkeypatch):
+    monkeypatch.setattr("spncompile.hardware.design.MOST_UNROLLED_EDGES", 1)
+    options = {"queries": ["log_likelihood", "predict_proba"], "label": 0}
+    reuse = advised(mixture(), tmp_path, **options)
+    assert advised(mixture(), tmp_path, reuse=reuse - 1, **options) == reuse
+    assert spn.export(mixture(), tmp_path, "hls", reuse=reuse, **options).report.count("engine") == 2
+
+
+def test_a_smaller_factor_is_advised_if_sharing_costs_too_many_luts(tmp_path, monkeypatch):
+    circuit = spn.Product([spn.Gaussian(0, 1 + v, v) for v in range(4)])
+    few, more = (figure(spn.export(circuit, tmp_path, "hls", reuse=reuse).report, "LUTs") for reuse in (1, 8))
+    assert few < more
+    monkeypatch.setitem(parts.DEVICES, "tiny", parts.Area(few, 10**6, 10**6, 10**6))
+    assert advised(circuit, tmp_path, part="tiny", reuse=8) == 1
+
+
+def test_float32_classifies_by_a_label(tmp_path):
+    circuit, x = mixture(), [[0, 1, 2, 0], [np.nan, np.nan, 1, 2]]
+    expected = spn.reference.predict_proba(circuit, x, 1)
+    np.testing.assert_allclose(spn.compile(circuit, "hls", "float32").predict_proba(x, label=1), expected, rtol=1e-5)
+    spn.export(circuit, tmp_path, "hls", precision="float32", queries=["predict_proba"], label=1)
+    assert simulate(tmp_path) == "passed: 64 rows\n"
 
 
 def test_reuse_trades_clocks_for_area(tmp_path):
