@@ -86,6 +86,13 @@ def test_streaming_code_is_free_of_warnings(tmp_path, compiler):
         tools.run(compiler, *strict, "-Dmodel_BATCH", "-Dmodel_DOUBLE", "-fsyntax-only", "model.c", cwd=tmp_path)
 
 
+def test_no_weight_rounds_to_zero():
+    circuit = random_hyperspn(3, 1, spread=1e4).circuit()
+    assert 0 < circuit.parameters.min() < 1e-250
+    assert spn.verify(circuit, target="cpu")
+    assert spn.verify(circuit, streaming=True, precision="float64", optimize="size")
+
+
 def test_a_decoder_that_cancels_is_streamed_in_float64_only(tmp_path):
     hyper = random_hyperspn(4, spread=1)
     first, *others = hyper.decoder.layers
@@ -149,7 +156,7 @@ def test_the_file_is_compact_and_opens_like_any_other(tmp_path):
         (lambda a: a.put("orders", "i4", [[0, 1, 1]] * 3), "share|overlap|twice|both"),
         (lambda a: a.put("orders", "i4", [[0, 1, -2]] * 3), "scope outside"),
         (lambda a: a.put("orders", "i4", [[0, 1, 2], [0, 1, 2], [0, 1, 3]]), "variable"),
-        (lambda a: a.put("embeddings", "f4", np.full((3, 6, 5), np.nan)), "within 300 of zero"),
+        (lambda a: a.put("embeddings", "f4", np.full((3, 6, 5), np.nan)), "must lie within"),
     ],
 )
 def test_a_damaged_file_is_refused(tmp_path, change, message):

@@ -13,7 +13,7 @@ from spncompile.errors import CircuitError
 from spncompile.hyper.regions import Regions
 from spncompile.network import Network
 
-LARGEST_LOGIT = 300  # so that no weight is too small for a float
+LARGEST_LOGIT = 1e30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +46,7 @@ class HyperSPN:
         with np.errstate(all="ignore"):
             logits = np.array([self.decoder(replica) for replica in self.embeddings])
         if not ((abs(logits) <= LARGEST_LOGIT).all() and (abs(self.mixture) <= LARGEST_LOGIT).all()):
-            raise CircuitError(f"a HyperSPN's logits must lie within {LARGEST_LOGIT} of zero")
+            raise CircuitError(f"a HyperSPN's logits must lie within {LARGEST_LOGIT:g} of zero")
         circuit = self.regions.circuit(
             logits.reshape(*self.regions.slots, self.regions.units, -1), self.mixture, **columns
         )

@@ -18,6 +18,7 @@ from spncompile.errors import CircuitError
 from spncompile.leaves import Categorical
 
 MOST_LOGITS = 1 << 25
+LEAST_LOGIT = -600  # below the largest of its sum, so that no weight is too small for a float
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +44,12 @@ class Regions:
 
     def circuit(self, sectors: Floats, mixture: Floats, **columns: Any) -> Circuit:
         """From logits: (*slots, units, units), and one for each replica. `columns` are as in `Builder.build`."""
-        from scipy.special import softmax
-
         builder, count = Builder(), self.orders.shape[1]
         rows = self.units if count > 1 else 1
-        masses = softmax(sectors[:, :count, :rows, :2], axis=-1)
+        masses = softmax(sectors[:, :count, :rows, :2])
         nodes = builder.leaves(Categorical, self.orders.repeat(rows), masses.reshape(-1, 2)).reshape(masses.shape[:3])
         for regions in self.levels[1:]:
-            weights = softmax(sectors[:, count : count + regions, : self.units if regions > 1 else 1], axis=-1)
+            weights = softmax(sectors[:, count : count + regions, : self.units if regions > 1 else 1])
             nodes, count = _level(builder, nodes, weights), count + regions
         return builder.build(builder.sums(nodes.ravel(), softmax(mixture)[None]), **columns)
 
@@ -60,6 +59,12 @@ class Regions:
         parts = np.split(starts, np.cumsum(self.levels), axis=1)[:-1]
         leaves, *sums = (part.ravel() for part in (*parts[:-1], parts[-1][:, :, 0]))
         return leaves, np.concatenate([*sums, [starts.size * self.units]])
+
+
+def softmax(logits: Array) -> Floats:
+    """Along the last axis."""
+    weights = np.exp(np.maximum(logits.astype(float) - logits.max(axis=-1, keepdims=True), LEAST_LOGIT))
+    return weights / weights.sum(axis=-1, keepdims=True)
 
 
 def check_size(replicas: int, variables: int, units: int) -> None:

@@ -13,9 +13,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from spncompile.arrays import Array, Floats
 from spncompile.errors import UnsupportedError
 from spncompile.hyper.compact import HyperSPN
+from spncompile.hyper.regions import LEAST_LOGIT, softmax
 from spncompile.kernel import Buffer, Constants, Function, Index, Tracer, Type, Value, elementary
 from spncompile.kernel.ir import Element, Transfer
 from spncompile.kernel.special import log_sum
@@ -48,7 +48,7 @@ class StreamingSource(Source):
         for embeddings in hyper.embeddings[:, : sum(hyper.regions.levels)]:
             with np.errstate(all="ignore"):
                 exact, rounded = (
-                    _normalised(hyper.decoder(embeddings, type).reshape(len(embeddings), hyper.regions.units, -1))
+                    np.log(softmax(hyper.decoder(embeddings, type).reshape(len(embeddings), hyper.regions.units, -1)))
                     for type in (np.dtype(float), self.options.precision.dtype)
                 )
                 excess = np.maximum(abs(rounded - exact) + 5e-6 * exact, 0).max(axis=(1, 2))
@@ -98,7 +98,7 @@ class _Kernel:
             Buffer("orders", column): regions.orders,
             Buffer("embeddings", real): hyper.embeddings[:, : sum(self.levels)],
             Buffer("decoder", real): np.concatenate(layers),
-            Buffer("log_mixture", real): _normalised(hyper.mixture),
+            Buffer("log_mixture", real): np.log(softmax(hyper.mixture)),
         }
         self.orders, self.embeddings, self.decoder, self.log_mixture = contents
         self.tables = {buffer: values.ravel().astype(buffer.type.dtype) for buffer, values in contents.items()}
@@ -180,12 +180,7 @@ class _Kernel:
             total.set(total.get() + elementary.exp(logits.value(i) - largest.get()))
         rest = k.variable("rest", elementary.log(total.get()))
         for i in k.range(count):
-            k.store(logits.buffer, logits.base + i, logits.value(i) - largest.get() - rest.get())
+            k.store(logits.buffer, logits.base + i, (logits.value(i) - largest.get()).maximum(LEAST_LOGIT) - rest.get())
 
     def _sum(self, log_weights: Constants, inputs: Value, count: Index) -> Value:
         return log_sum(self.k, count, lambda i: self.k.load(self.products, inputs + i) + log_weights.value(i))
-
-
-def _normalised(logits: Array) -> Floats:
-    shifted = logits.astype(float) - logits.max(axis=-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
