@@ -19,7 +19,7 @@ from pyarrow import compute
 from spncompile.arrays import Array
 from spncompile.cells import Cells, Texts
 from spncompile.circuit import Circuit
-from spncompile.delimited import Delimited
+from spncompile.delimited import NOT_TEXT, Delimited
 from spncompile.errors import InputError
 from spncompile.formats.limits import check_table_expansion
 from spncompile.rows import as_rows, positions_of, rows_of
@@ -91,8 +91,8 @@ def _faults_of(path: str) -> Iterator[None]:
         yield
     except (ValueError, EOFError, OSError, pa.ArrowException) as error:
         message = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        if "invalid UTF8" in message:
-            message = "this is not UTF-8 text: save it as CSV in UTF-8, Parquet or .npy"
+        if "invalid UTF8" in message or isinstance(error, UnicodeDecodeError):
+            message = NOT_TEXT
         raise InputError(f"{path}: {message}") from None
 
 

@@ -18,6 +18,8 @@ BLOCK = 1 << 20  # bytes at a time, and so the longest row
 HEAD_LINES = 60
 MOST_COLUMNS = 1 << 15  # Arrow takes 10 kB for each
 MOST_EMPTY_CELLS = 1 << 22  # in a run, which is held back in case the file ends with it
+NOT_TEXT = "this is not UTF-8 text: save it as CSV in UTF-8, Parquet or .npy"
+TOO_LONG = f"a row is longer than {BLOCK >> 20} MiB, or a quotation mark is not closed"
 
 
 class Delimited:
@@ -28,13 +30,14 @@ class Delimited:
     ) -> None:
         self._path = path
         with pa.input_stream(path) as stream:
-            lines = stream.read(BLOCK).splitlines(keepends=True)[:HEAD_LINES]
-        head = b"".join(lines).rstrip(b"\r\n") + b"\n"
+            lines = (block := stream.read(BLOCK)).splitlines(keepends=True)
+        if len(block) == BLOCK and not (lines := lines[:-1]):  # the last line may be cut
+            raise InputError(TOO_LONG)
+        head = b"".join(lines := lines[:HEAD_LINES]).rstrip(b"\r\n") + b"\n"
         if b"\0" in head:
-            raise InputError("this is not UTF-8 text: save it as CSV in UTF-8, Parquet or .npy")
-        if not head.decode("utf-8-sig", "ignore").strip():
+            raise InputError(NOT_TEXT)
+        if not head.decode("utf-8-sig").strip():
             raise InputError("there are no rows")
-        _records(head, "\x1f", 1, lambda _: "error")  # so that bad bytes are reported before a handler meets them
         self.bytes_per_row = len(head) / len(lines)
         self.delimiter, widths = _delimiter(head)
         self.width = _usual(widths)
@@ -94,7 +97,7 @@ class Delimited:
             if faults:
                 raise InputError(faults[0]) from None
             if "straddl" in str(error):
-                raise InputError(f"a row is longer than {BLOCK >> 20} MiB, or a quotation mark is not closed") from None
+                raise InputError(TOO_LONG) from None
             raise
 
 

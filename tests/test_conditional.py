@@ -5,11 +5,11 @@ import pickle
 import zipfile
 from dataclasses import replace
 
+import manual
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from conditional_circuits import SHIFTED, awkward_rows, in_row, mixed_conditional, random_conditional, random_inputs
-from frameworks.cases import run_example
 from random_circuits import ALL
 from scipy.special import expit
 from test_random_circuits import check_every_query
@@ -133,7 +133,7 @@ def test_an_input_that_is_not_known_gives_no_answer(value):
 
 
 def test_the_manual_builds_one_by_hand(capsys):
-    run_example("conditional", 1)
+    exec(manual.blocks("conditional")[1], {})
     assert capsys.readouterr().out == "[0.5 0.5]\n"
 
 

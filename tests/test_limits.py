@@ -80,7 +80,8 @@ MODELS = {
 TABLES = {
     "long.csv.gz": (lambda path: path.write_bytes(bomb(b"a,b\n", b"1" * 60_000 + b",2\n")[: 1 << 20]), "512 MiB"),
     "empty.csv.gz": (lambda path: path.write_bytes(bomb(b"a,b\n1,2\n", b",\n")), "empty cells"),
-    "line.csv.gz": (lambda path: path.write_bytes(bomb(b"", b"1,")), "32,768 columns"),
+    "line.csv.gz": (lambda path: path.write_bytes(bomb(b"", b"1,")), "longer than 1 MiB"),
+    "wide.csv": (lambda path: path.write_bytes(b"1," * 400_000), "32,768 columns"),
     "cell.csv.gz": (lambda path: path.write_bytes(bomb(b"a,b\n1,2\n3,", b"1")), "longer than 1 MiB"),
     "bomb.parquet": (parquet_bomb, "512 MiB"),
     "short.npy": (short_array, "greater than file size"),
@@ -116,6 +117,7 @@ def test_the_files_whose_loading_is_timed_hold_their_mixture(tmp_path, format):
     assert spn.reference.log_likelihood(spn.load(path), np.ones(16)) == pytest.approx(np.log(np.prod(p, 1).mean()))
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("path", sorted(targets.HERE.glob("found/*/*")), ids=lambda path: path.name)
 def test_what_the_fuzzer_found(path):
     """The target asserts, and lets through any error that is not the product's own."""
