@@ -35,7 +35,8 @@ class Differentiable:
 
     It may also be a matrix, with such a vector for each row of x.
 
-    The arithmetic is float32 if `free` is, and otherwise float64. Kernels are compiled when they are first needed.
+    The arithmetic is float32 if `free` is and that suits the leaves: the statistics of a continuous leaf would cancel
+    once it had moved from where it started. Kernels are compiled when they are first needed.
     `first` is the circuit without its edges of weight zero, which a kernel would give a least weight.
     """
 
@@ -81,12 +82,17 @@ class Differentiable:
     def log_likelihood(self, x: Array, free: Array) -> Array:
         """(rows, outputs)."""
         if free.ndim == 2:
-            return self._row_kernel(free).log_likelihood(x, free)
+            return self._row_kernel(free).log_likelihood(x, free).astype(free.dtype, copy=False)
         with self._lock:
-            return self._kernel(free, slopes=False).log_likelihood(x)
+            return self._kernel(free, slopes=False).log_likelihood(x).astype(free.dtype, copy=False)
 
     def gradients(self, x: Array, free: Array, seeds: Array | None = None, of_x: bool = False) -> Gradients:
-        """An impossible row adds nothing to them. That of `x` is zero at missing values and discrete variables."""
+        """An impossible row adds nothing to them. That of `x` is zero at missing values and discrete variables.
+
+        A seed that is not finite makes them NaN, which a loss scaler must see to skip its step.
+        """
+        if seeds is not None and not np.isfinite(seeds).all():
+            return Gradients(np.nan, np.full(free.shape, np.nan), np.full(x.shape, np.nan) if of_x else None)
         if free.ndim == 2:
             each = self._row_kernel(free).gradients(x, free, weights := 1.0 if seeds is None else seeds)
             total = float((np.where(weights == 0, 0, each.logs) * weights).sum())
@@ -114,9 +120,12 @@ class Differentiable:
             group.parameters.of(parameters)[:] = coordinates.parameters(span.of(free), first)
         return parameters
 
+    def _precision(self, free: Array) -> str:
+        return self.precision if free.dtype == np.float32 else "float64"
+
     def _row_kernel(self, free: Array) -> RowKernel:
         """Where all the coordinates are zero, shifts are coordinates."""
-        if (precision := "float32" if free.dtype == np.float32 else "float64") not in self._row_kernels:
+        if (precision := self._precision(free)) not in self._row_kernels:
             if others := [g.family for g in self.groups if g.family not in (None, Indicator, *FINITE, *FORMULAS)]:
                 raise UnsupportedError(f"a circuit with {others[0].__name__} leaves cannot take parameters per row")
             origin = replace(self.first, parameters=self._parameters(np.zeros_like(self.initial)))
@@ -126,7 +135,7 @@ class Differentiable:
         return self._row_kernels[precision]
 
     def _kernel(self, free: Array, slopes: bool) -> FlowKernel:
-        precision = "float32" if free.dtype == np.float32 else "float64"
+        precision = self._precision(free)
         if (key := (precision, slopes)) not in self._kernels:
             self._kernels[key] = FlowKernel(self.first, precision=precision, threads=self.threads, slopes=slopes)
         kernel = self._kernels[key]

@@ -21,8 +21,8 @@ else:
 class CircuitLayer(tf.keras.layers.Layer):
     """Gives rows their log-likelihoods. Its weights are `logits`, of the sums' weights, and `leaves`.
 
-    A call may bring either in place of the layer's own, for all rows or for each. The arithmetic has its `dtype`, and
-    runs on the processor.
+    A call may bring either in place of the layer's own, for all rows or for each. Results have its `dtype`, and the
+    arithmetic runs on the processor.
     """
 
     def __init__(self, circuit: Any, threads: int | None = None, dtype: str | None = None, **options: Any) -> None:

@@ -24,8 +24,8 @@ __all__ = ["CircuitLayer", "NetworkModule", "array", "parameter", "torch"]
 class CircuitLayer(torch.nn.Module):
     """Gives rows their log-likelihoods. Its parameters are `logits`, of the sums' weights, and `leaves`.
 
-    A call may bring either in place of the layer's own, for all rows or for each. The arithmetic has their type, and
-    runs on the processor.
+    A call may bring either in place of the layer's own, for all rows or for each. Results have their type, and the
+    arithmetic runs on the processor.
     """
 
     def __init__(self, circuit: Any, threads: int | None = None) -> None:
@@ -57,7 +57,8 @@ class CircuitLayer(torch.nn.Module):
         return torch.atleast_2d(x) if torch.is_tensor(x) else torch.tensor(np.ascontiguousarray(rows)), is_single
 
     def _free(self, logits: torch.Tensor | None, leaves: torch.Tensor | None) -> torch.Tensor:
-        logits, leaves = self.logits if logits is None else logits, self.leaves if leaves is None else leaves
+        logits = self.logits if logits is None else _real(logits)
+        leaves = self.leaves if leaves is None else _real(leaves)
         self.core.check_shapes(tuple(logits.shape), tuple(leaves.shape))
         rows = logits.shape[:-1] or leaves.shape[:-1]
         return torch.cat([part.to(logits.device).expand(*rows, -1) for part in (logits, leaves)], dim=-1)
@@ -114,6 +115,12 @@ def parameter(values: Array) -> torch.nn.Parameter:
 def array(tensor: torch.Tensor) -> Array:
     """Without a copy, where that can be. NumPy has no bfloat16."""
     return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
+
+
+def _real(values: Any) -> torch.Tensor:
+    """Results take the parameters' type, so integers would truncate them."""
+    tensor = torch.as_tensor(values)
+    return tensor if tensor.is_floating_point() else tensor.double()
 
 
 def _like(other: torch.Tensor, values: Array | None) -> torch.Tensor | None:

@@ -112,3 +112,21 @@ def test_a_missing_framework_is_named(name):
     code = f"import sys; sys.modules[{name!r}] = None; import spncompile.frameworks.{name}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert f"pip install 'spncompile[{name}]'" in done.stderr
+
+
+def test_float32_parameters_may_move_far_from_their_start():
+    core, x = Differentiable(spn.Gaussian(0, 1, 0)), np.array([[1000.125], [999.75], [1000.0625]], np.float32)
+    free, z = np.array([1000, np.log(0.125)], np.float32), np.array([1, -2, 0.5])
+    np.testing.assert_allclose(core.gradients(x, free).free, [z.sum() / 0.125, (z**2 - 1).sum()], rtol=1e-5)
+    logs = core.log_likelihood(x, free)
+    assert logs.dtype == np.float32
+    np.testing.assert_allclose(logs[:, 0], -(z**2) / 2 - np.log(0.125 * np.sqrt(2 * np.pi)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(2,), (1, 2)])
+@pytest.mark.parametrize("seed", [np.nan, np.inf])
+def test_a_seed_that_is_not_finite_shows_in_the_gradients(shape, seed):
+    core = Differentiable(spn.Gaussian(0, 1, 0))
+    gradients = core.gradients(np.ones((1, 1)), np.zeros(shape), np.full((1, 1), seed), of_x=True)
+    np.testing.assert_array_equal(gradients.free, np.full(shape, np.nan), strict=True)
+    assert np.isnan(gradients.x).all()

@@ -42,6 +42,7 @@ def test_shapes_and_types(torch, layer_of):
         assert two(rows).dtype is torch.float32
         np.testing.assert_allclose(two(rows).detach(), expected, atol=1e-5)
     assert torch.autograd.gradcheck(lambda leaves: two(x, leaves=leaves), two.double().leaves)
+    np.testing.assert_allclose(one(x, np.zeros(2, int), torch.zeros(4, dtype=int)), np.log([0.25] * 3))
     with pytest.raises(spn.InputError, match="3 columns"):
         one(x.T)
     with pytest.raises(spn.InputError, match=r"logits must have the shape \(2,\)"):
