@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from numbers import Real
 from typing import Any, cast
@@ -21,8 +21,10 @@ from spncompile.rows import Column, as_column, whole_number
 
 LARGEST_OUTPUT = 1e100
 
+Given = Column | Input
 
-def condition(circuit: Any, network: Network, inputs: Iterable[Column | Input], targets: Any = None) -> Circuit:
+
+def condition(circuit: Any, network: Network, inputs: Given | Iterable[Given], targets: Any = None) -> Circuit:
     """The circuit, given the columns `inputs`, which it must not model itself.
 
     Output i of the network shifts `circuit.parameters[targets[i]]`. By default the targets are `shiftable(circuit)`.
@@ -30,7 +32,8 @@ def condition(circuit: Any, network: Network, inputs: Iterable[Column | Input], 
     support.require_plain(circuit := as_circuit(circuit), "condition")
     if not isinstance(network, Network):
         raise CircuitError(f"expected a Network, not a {type(network).__name__}")
-    read = tuple(_checked_input(circuit, own) for own in inputs)
+    listed = [inputs] if isinstance(inputs, str | Input) or not isinstance(inputs, Iterable) else inputs
+    read = tuple(_checked_input(circuit, own) for own in listed)
     if not read:
         raise CircuitError("a conditional circuit needs at least one input")
     if modelled := np.intersect1d([own.column for own in read], circuit.scope).tolist():
@@ -84,11 +87,13 @@ def _limits_by_node(circuit: Circuit) -> Iterator[tuple[Array, Floats]]:
         yield nodes, shifted.limits(family, p)
 
 
-def _checked_input(circuit: Circuit, given: Column | Input) -> Input:
+def _checked_input(circuit: Circuit, given: Given) -> Input:
     column, centre, scale, values = given if isinstance(given, Input) else Input(given)  # type: ignore[arg-type]
     column = as_column(circuit, column) if circuit.features or isinstance(column, str) else column
     if (column := whole_number("an input's column", column)) >= MAX_VARIABLES:
         raise CircuitError(f"an input's column must be below {MAX_VARIABLES:,}, not {column:,}")
+    if not isinstance(values, Collection):
+        raise CircuitError(f"the values of input {column} must be a list, not {values!r}")
     numbers: list[Any] = [centre, scale, *values]
     if not all(isinstance(n, Real) and abs(cast(float, n)) <= 1e150 for n in numbers) or scale < 1e-150:
         raise CircuitError(f"input {column} needs numbers within 1e150 of zero, and a scale of at least 1e-150")

@@ -177,9 +177,12 @@ class Model:
         """Takes the weights and leaf parameters of a circuit with the same structure. No code is built."""
         if not self._source.options.changeable:
             raise UnsupportedError("this model's parameters are built into it: compile it with changeable=True")
-        source = Source(as_circuit(circuit), self._source.options)
-        if not source.circuit.has_structure_of(self.circuit):
-            raise InputError("the new parameters must come in a circuit with the same nodes and edges")
+        if not (circuit := as_circuit(circuit)).has_structure_of(self.circuit):
+            given = ", and a network of the same columns" * bool(self.circuit.inputs)
+            raise InputError(f"the new parameters must come in a circuit with the same nodes and edges{given}")
+        if not circuit.has_names_of(self.circuit):
+            raise InputError("the new parameters come in a circuit that names its columns or categories differently")
+        source = Source(circuit.with_columns_of(self.circuit), self._source.options)
         with building:
             programs = {key: program.with_parameters(source) for key, program in self._programs.items()}
             for (query, label, _), batches in self._batches.items():

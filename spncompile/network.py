@@ -40,7 +40,11 @@ class Network:
     @staticmethod
     def of(layers: Sequence[tuple[ArrayLike, ArrayLike]]) -> Network:
         """From copies of (weights, biases)."""
-        return Network(tuple(Layer(np.array(weights, float), np.array(biases, float)) for weights, biases in layers))
+        try:
+            copies = tuple(Layer(np.array(weights, float), np.array(biases, float)) for weights, biases in layers)
+        except (TypeError, ValueError, OverflowError):
+            raise CircuitError("a network is a list of layers, each a matrix of weights and a list of biases") from None
+        return Network(copies)
 
     @staticmethod
     def random(widths: Sequence[int], rng: np.random.Generator) -> Network:

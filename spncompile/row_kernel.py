@@ -59,15 +59,23 @@ class RowKernel:
     def gradients(self, x: Any, shifts: Any, seeds: Any = 1.0) -> RowGradients:
         """`seeds`, of either sign, broadcast to (rows, outputs)."""
         (rows, shifts), outputs = self._checked(x, shifts), len(self.circuit.outputs)
+        if not np.isfinite(seeds := self._numbers("the seeds", seeds)).all():
+            raise InputError("the seeds must be finite")
         try:
-            seeded = np.hstack([rows, np.broadcast_to(seeds, (len(rows), outputs))], dtype=self.precision)
+            seeded = np.hstack([rows, np.broadcast_to(seeds, (len(rows), outputs))])
         except ValueError:
             raise InputError(f"the seeds must fit the shape {len(rows), outputs}, not {np.shape(seeds)}") from None
         return RowGradients(*np.hsplit(self._both.run([seeded, shifts]), [outputs, outputs + len(self.targets)]))
 
     @np.errstate(over="ignore")
+    def _numbers(self, what: str, values: Any) -> Array:
+        try:
+            return np.asarray(values, self.precision, order="C")
+        except (TypeError, ValueError, OverflowError):
+            raise InputError(f"{what} must be numbers") from None
+
     def _checked(self, x: Any, shifts: Any) -> list[Array]:
-        rows, shifts = (np.ascontiguousarray(a, self.precision) for a in (as_rows(self.circuit, x)[0], shifts))
+        rows, shifts = self._numbers("x", as_rows(self.circuit, x)[0]), self._numbers("the shifts", shifts)
         if shifts.shape != (shape := (len(rows), len(self.targets))):
             raise InputError(f"the parameters of the rows must have the shape {shape}, not {shifts.shape}")
         if not np.isfinite(shifts).all():

@@ -149,6 +149,23 @@ def test_a_changeable_model_takes_a_new_network():
     assert model.log_likelihood([1, 1, 1]) == pytest.approx(np.log(expit(2)), abs=1e-6)
 
 
+def test_new_parameters_take_away_neither_the_network_nor_the_names():
+    model = spn.compile(replace(regression(), features=("y", "a", "b")), changeable=True)
+    with pytest.raises(spn.InputError, match="a network of the same columns"):
+        model.set_parameters(replace(regression(), conditioning=None))
+    with pytest.raises(spn.InputError, match="names its columns or categories differently"):
+        model.set_parameters(replace(regression(), features=("y", "b", "a")))
+    model.set_parameters(regression((0.0, 3.0), -1))
+    assert model.log_likelihood({"b": 1, "y": 1, "a": 0}) == pytest.approx(np.log(expit(2)), abs=1e-6)
+
+
+@pytest.mark.parametrize("given", [1, "dose", spn.Input("dose")])
+def test_one_input_needs_no_list(given):
+    plain = replace(spn.Bernoulli(0.5, 0).circuit, variables=2, features=("y", "dose"))
+    circuit = spn.condition(plain, spn.Network.of([([[2.0]], [0.0])]), given)
+    assert reference.log_likelihood(circuit, [1, 1]) == pytest.approx(np.log(expit(2)))
+
+
 def test_the_cache_tells_networks_apart():
     logs = [spn.compile(regression(bias=bias)).log_likelihood([1, 0, 0]) for bias in (0, 1)]
     np.testing.assert_allclose(np.exp(logs), expit([0, 1]), rtol=1e-6)
@@ -206,6 +223,14 @@ def test_bad_arguments_are_refused():
         spn.condition(spn.Gaussian(0, 1, scope=0), network, [1])
     with pytest.raises(spn.CircuitError, match=r"node 0 \(Uniform\), cannot differ from row to row"):
         spn.condition(spn.Uniform(0, 1, scope=0), network, [1], [0])
+    with pytest.raises(spn.CircuitError, match="values of input 1 must be a list"):
+        spn.condition(spn.Bernoulli(0.5, scope=0), network, [spn.Input(1, values=3)])
+    for layers in None, [[1.0, 2.0, 3.0]], [([[1, 2], [1]], [0, 0])]:
+        with pytest.raises(spn.CircuitError, match="a list of layers"):
+            spn.Network.of(layers)
+    for shifts, seeds in ([["a"]], 1), ([[0]], "a"), ([[0]], np.nan):
+        with pytest.raises(spn.InputError, match="must be"):
+            spn.RowKernel(spn.Bernoulli(0.5, scope=0)).gradients([[1]], shifts, seeds)
     with pytest.raises(spn.CircuitError, match="weights are too large"):
         regression((1e99, 0))
     with pytest.raises(spn.InputError, match="only given evidence"):

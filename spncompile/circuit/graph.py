@@ -158,8 +158,13 @@ class Circuit:
     def has_structure_of(self, other: Circuit) -> bool:
         """Whether the two differ in their parameters at most."""
         columns = "kind", "link_start", "link_count", "links", "parameter_count", "outputs"
-        is_alike = (self.families, self.variables) == (other.families, other.variables)
+        is_alike = (self.families, self.variables, self.inputs) == (other.families, other.variables, other.inputs)
         return is_alike and all(np.array_equal(getattr(self, name), getattr(other, name)) for name in columns)
+
+    def has_names_of(self, other: Circuit) -> bool:
+        """Whether no column, and no category, is named one way here and another way there."""
+        pairs = [(names, other.category_names.get(column)) for column, names in self.category_names.items()]
+        return all(own == theirs for own, theirs in [(self.features, other.features), *pairs] if own and theirs)
 
     def name_of(self, node: int) -> str:
         """The node's kind: "Sum", "Product", or its leaf family's name."""

@@ -60,7 +60,7 @@ def conditional(
     The `structure` is "random", with `units`, `depth` and `repetitions`, or "learnt", with `threshold` and `min_rows`.
     `hidden` has the widths of the network's hidden layers; with 0, every gate and leaf is a generalised linear model.
     """
-    if structure not in SETTINGS:
+    if not isinstance(structure, str) or structure not in SETTINGS:
         raise InputError(f"a conditional circuit's structure is {' or '.join(SETTINGS)}, not {structure!r}")
     if foreign := [name for name in settings if name not in SETTINGS[structure]]:
         raise InputError(f"a {structure} structure has no setting {foreign[0]!r}")
