@@ -26,6 +26,7 @@ from spncompile.targets.cuda.driver import has_gpu
 
 ABSOLUTE, RELATIVE = 1e-4, 1e-5
 GENERATED_ROWS = 512
+MOST_SAMPLED_OUTPUTS = 32
 ROWS_RUN_ALONE = 32  # a single row takes another path than a batch; in C, the one that firmware uses
 STANDARD_ERRORS = 5.5
 SPEED_SECONDS = 0.3  # the longest batch that is timed
@@ -148,7 +149,8 @@ def generated_rows(circuit: Circuit, count: int = GENERATED_ROWS) -> Floats:
     rng = np.random.default_rng(0)
     inputs = _generated_inputs(circuit, count, rng)
     if is_decomposable(circuit):
-        x = reference.sample(circuit.output(0), evidence=inputs, seed=0)
+        parts = np.array_split(inputs, min(len(circuit.outputs), count, MOST_SAMPLED_OUTPUTS))
+        x = np.vstack([reference.sample(circuit.output(at), evidence=part, seed=at) for at, part in enumerate(parts)])
     else:  # it has no sampler, and its shared variables are discrete
         x = rng.integers(0, 3, (count, circuit.variables)).astype(float)
     x[rng.random(x.shape) < rng.choice([0, 0, 0.2, 0.8], (count, 1))] = np.nan

@@ -90,6 +90,14 @@ def test_the_bench_fails_on_a_wrong_design(tmp_path):
     assert "FAILED: 64 rows" in run("sh", "-c", "! ./bench", cwd=tmp_path)
 
 
+def test_the_bench_of_a_classifier_has_rows_of_every_class(tmp_path):
+    classes = [spn.Gaussian(mean, 1, 0) for mean in (0, 10, 20)]
+    spn.export(classes, tmp_path, "hls", precision="float32", queries=["predict_proba"])
+    lowest = re.search(r"lowest\[.*?\{(.*?)\}", (tmp_path / "model_tb.c").read_text(), re.DOTALL)[1]
+    shares = np.array(lowest.replace("f", "").split(",")[:-1], float).reshape(-1, 3)
+    assert ((shares > 0.9).sum(axis=0) >= 10).all()
+
+
 def test_the_scripts_name_the_top_the_part_and_the_clock(tmp_path):
     spn.export(mixture(), tmp_path, "hls", "mix", part="xc7z020clg400-1", clock=7.5)
     settings = configparser.ConfigParser()
