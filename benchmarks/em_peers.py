@@ -19,8 +19,8 @@ from spflow.modules.sums import Sum
 import spncompile as spn
 from benchmarks.cirkit_peer import build, freeze
 from benchmarks.measure import seconds, table
-from spncompile.batches import available_cores
-from spncompile.flow_kernel import FlowKernel
+from spncompile.compiled.batches import available_cores
+from spncompile.compiled.flow_kernel import FlowKernel
 from spncompile.learn.hidden_tree import chow_liu_tree, mutual_information
 
 SLICES = 256, 1024  # rows that a peer takes at a time; it is credited with its best

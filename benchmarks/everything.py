@@ -23,7 +23,8 @@ from benchmarks.measure import once, seconds, table
 SIZES = "small", "large"
 LARGEST_REAL = 165_000  # edges
 TIMED = """if True:
-    import sys, time, numpy as np, pyarrow, scipy.special, spncompile as spn, spncompile.formats, spncompile.model
+    import sys, time, numpy as np, pyarrow, scipy.special, spncompile as spn
+    spn.load, spn.compile
     exec(sys.argv[1]); start = time.perf_counter(); exec(sys.argv[2]); print(time.perf_counter() - start)"""
 COMMAND = [sys.executable, "-m", "spncompile"]
 

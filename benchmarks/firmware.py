@@ -14,9 +14,9 @@ from benchmarks.measure import GENERATED, table
 from spncompile import boards
 from spncompile.firmware.inline import MOST_EDGES
 from spncompile.lowering.scalar import SMALL
+from spncompile.reference.trials import generated_rows
 from spncompile.targets import source_for
 from spncompile.targets.c_source import Unit
-from spncompile.verification import generated_rows
 
 ROWS, MAX_ERROR = 32, 0.01
 CASES = [("cortex-m4", "float32"), ("cortex-m0", "fixed")]
@@ -47,7 +47,7 @@ def instructions(circuit: spn.Circuit, board: str, precision: str) -> tuple[floa
     try:
         scores, counts = boards.run(board, baseline.files(circuit), "model.c", call, [x], libraries=baseline.LIBRARIES)
         np.testing.assert_allclose(model.log_likelihood(x), scores[:, 0], rtol=1e-4, atol=2 * MAX_ERROR)
-    except boards.DoesNotFitError:
+    except spn.DoesNotFitError:
         return None, None
     (engine,) = model.engines("log_likelihood")
     return counts.mean(), np.mean(engine.counts)
@@ -57,7 +57,7 @@ def flash(circuit: spn.Circuit, board: str, precision: str) -> tuple[int | None,
     """At -Os: the baseline's flash, our flash, and our RAM."""
     try:
         needs = boards.measure(board, ours(circuit, precision, SMALL), "model.c", "size", workspace="model_workspace")
-    except boards.DoesNotFitError:
+    except spn.DoesNotFitError:
         return None, None, None
     if needs.flash > boards.BOARDS[board].flash:
         return None, None, None

@@ -9,8 +9,11 @@ _HOMES = {
     "circuit": "Circuit Product Sum as_circuit",
     "circuit.conditioning": "Input",
     "conditional": "condition shiftable",
-    "errors": "CircuitError DataWarning DeviceError Error FormatError InputError ToolchainError UnsupportedError",
-    "flow_kernel": "FlowKernel",
+    "errors": (
+        "CircuitError DataWarning DeviceError DoesNotFitError Error FormatError InputError ToolchainError "
+        "UnsupportedError"
+    ),
+    "compiled.flow_kernel": "FlowKernel",
     "formats": "load save",
     "importers": "convert",
     "inspection": "inspect",
@@ -18,9 +21,9 @@ _HOMES = {
         "Bernoulli Binomial Categorical CategoricalDictionary ChowLiuTree Exponential Gamma Gaussian Geometric "
         "Histogram Indicator LogNormal MultivariateGaussian PiecewiseLinear Poisson Uniform categories"
     ),
-    "model": "Model compile",
+    "compiled.model": "Model compile",
     "network": "Network",
-    "row_kernel": "RowKernel",
+    "compiled.row_kernel": "RowKernel",
     "targets": "export",
     "variational": "bound",
     "verification": "verify",

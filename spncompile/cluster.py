@@ -16,11 +16,11 @@ import numpy as np
 
 from spncompile.arrays import Array, Floats, group_by
 from spncompile.circuit import Circuit
+from spncompile.compiled.flow_kernel import FlowKernel, Statistics
+from spncompile.compiled.model import Model
+from spncompile.data.results import titles
 from spncompile.errors import InputError, UnsupportedError
 from spncompile.extras import extra
-from spncompile.flow_kernel import FlowKernel, Statistics
-from spncompile.model import Model
-from spncompile.results import titles
 from spncompile.rows import as_column, as_rows
 
 dask = extra("dask")

@@ -31,3 +31,7 @@ class ToolchainError(Error, RuntimeError):
 
 class DeviceError(Error, RuntimeError):
     """A GPU or a board is missing, has too little memory, or failed."""
+
+
+class DoesNotFitError(DeviceError):
+    """A program or a design needs more than its board or FPGA has."""

@@ -14,8 +14,8 @@ import pytest
 from click.testing import CliRunner
 
 import spncompile as spn
-from spncompile import data_files, delimited
 from spncompile.cli import main
+from spncompile.data import delimited, reading
 
 COLOURS = ("=1+1", 'dark, "*/" red', "None", "grün")
 CIRCUIT = replace(
@@ -39,7 +39,7 @@ def model(tmp_path):
 @pytest.fixture
 def small_parts(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK", 256)
-    monkeypatch.setattr(data_files, "PART_CELLS", 64)
+    monkeypatch.setattr(reading, "PART_CELLS", 64)
 
 
 def npy(x):
@@ -62,7 +62,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_rows(tmp_path, form):
     (path := tmp_path / f"data.{form}").write_bytes(FORMS[form])
-    np.testing.assert_array_equal(data_files.read_rows(str(path), CIRCUIT), X)
+    np.testing.assert_array_equal(reading.read_rows(str(path), CIRCUIT), X)
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet", "npy"])
@@ -107,7 +107,7 @@ def test_bad_category_names_are_refused(tmp_path, names):
 def test_sampled_texts_are_no_formulas_and_read_back(model, tmp_path, small_parts):
     invoke("run", model, "--query", "sample", "--count", 200, "--seed", 1, "--names", "-o", out := tmp_path / "out.csv")
     assert set(pd.read_csv(out, keep_default_na=False)["colour"]) == {"'=1+1", *COLOURS[1:]}
-    np.testing.assert_array_equal(data_files.read_rows(str(out), CIRCUIT), spn.compile(CIRCUIT).sample(200, seed=1))
+    np.testing.assert_array_equal(reading.read_rows(str(out), CIRCUIT), spn.compile(CIRCUIT).sample(200, seed=1))
 
 
 def test_headings_name_the_classes(model):
@@ -170,7 +170,7 @@ def test_two_files_of_bounds_are_read_in_step(model, tmp_path, small_parts):
 
 def test_blank_lines_in_one_column_are_missing_values(tmp_path):
     (path := tmp_path / "x.csv").write_text("\nx\n1\n\n2\n\n\n")
-    rows = data_files.read_rows(str(path), spn.as_circuit(spn.Poisson(1, 0)))
+    rows = reading.read_rows(str(path), spn.as_circuit(spn.Poisson(1, 0)))
     np.testing.assert_array_equal(rows, [[1], [np.nan], [2]])
 
 

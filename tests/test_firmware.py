@@ -184,7 +184,7 @@ def test_tables_beyond_the_reach_of_an_avrs_pointers_are_refused(tmp_path):
     rng = np.random.default_rng(0)
     circuit = spn.Categorical(rng.dirichlet([1] * 15000), 0) * spn.Poisson(4000, 1)
     options = {"name": "m", "precision": "fixed", "board": "atmega2560"}
-    with pytest.raises(boards.DoesNotFitError, match=r"reach only 64512\. .*fewer queries"):
+    with pytest.raises(spn.DoesNotFitError, match=r"reach only 64512\. .*fewer queries"):
         spn.export(circuit, tmp_path, queries=FIXED_QUERIES[:2], **options)
     assert "with 62," in spn.export(circuit, tmp_path, **options).report
     assert spn.verify(circuit, [[at, 4000 + at % 99] for at in range(0, 15000, 999)], "c", "fixed", board="atmega2560")

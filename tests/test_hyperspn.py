@@ -200,5 +200,5 @@ def test_streaming_on_emulated_boards(board):
 @pytest.mark.slow
 def test_streaming_is_advised_where_it_fits(tmp_path):
     tools.run("arm-none-eabi-gcc", "--version")
-    with pytest.raises(boards.DoesNotFitError, match="With --streaming it fits"):
+    with pytest.raises(spn.DoesNotFitError, match="With --streaming it fits"):
         spn.export(random_hyperspn(16, 20).circuit(), tmp_path, board="cortex-m4", flash=24_000)

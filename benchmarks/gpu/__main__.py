@@ -11,7 +11,7 @@ import spncompile as spn
 from benchmarks import models
 from benchmarks.gpu.device import Device
 from benchmarks.measure import drawn_rows, seconds, suite, table
-from spncompile.batches import available_cores
+from spncompile.compiled.batches import available_cores
 from spncompile.device_rows import DeviceRows
 from spncompile.kernel import Type
 from spncompile.lowering.queries import Form

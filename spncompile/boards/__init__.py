@@ -1,6 +1,6 @@
 """Builds C for microcontrollers, measures it, and runs it on emulated boards. Nothing here knows of circuits."""
 
-from spncompile.boards.board import BOARDS, Board, DoesNotFitError, find_board
+from spncompile.boards.board import BOARDS, Board, find_board
 from spncompile.boards.footprint import Resources, measure
 from spncompile.boards.harness import Call, Row, run, stack_used
 
@@ -8,7 +8,6 @@ __all__ = [
     "BOARDS",
     "Board",
     "Call",
-    "DoesNotFitError",
     "Resources",
     "Row",
     "find_board",

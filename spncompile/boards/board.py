@@ -4,13 +4,9 @@ import shutil
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from spncompile.errors import DeviceError, ToolchainError, UnsupportedError
+from spncompile.errors import ToolchainError, UnsupportedError
 
 KB = 1024
-
-
-class DoesNotFitError(DeviceError):
-    """A program needs more flash or RAM than the board has."""
 
 
 class Tool(NamedTuple):

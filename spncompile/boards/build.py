@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spncompile import resources
-from spncompile.boards.board import Board, DoesNotFitError
-from spncompile.errors import InputError, ToolchainError
+from spncompile.boards.board import Board
+from spncompile.errors import DoesNotFitError, InputError, ToolchainError
 from spncompile.files import write_all
 
 Files = Mapping[str, str | bytes]

@@ -2,9 +2,9 @@
 
 import subprocess
 
-from spncompile.boards.board import ARM_SHIFT, Board, DoesNotFitError
+from spncompile.boards.board import ARM_SHIFT, Board
 from spncompile.boards.build import PROGRAM, RUNTIME, Build
-from spncompile.errors import DeviceError, ToolchainError
+from spncompile.errors import DeviceError, DoesNotFitError, ToolchainError
 
 FAULT, OVERFLOW = 70, 71  # exit statuses, as in runtime/boards/status.h
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from spncompile.arrays import Array
-from spncompile.boards.board import Board, DoesNotFitError, find_board
+from spncompile.boards.board import Board, find_board
 from spncompile.boards.build import GIVEN, RUNTIME, Files, compiled
 from spncompile.boards.emulators import emulate
-from spncompile.errors import InputError, UnsupportedError
+from spncompile.errors import DoesNotFitError, InputError, UnsupportedError
 from spncompile.templating import render
 
 TIMEOUT = 300.0  # seconds

@@ -95,7 +95,7 @@ def learn_command(
 
     Settings that are not given suit the columns, or are chosen on held-out rows.
     """
-    from spncompile.data_files import read_columns
+    from spncompile.data.reading import read_columns
 
     with errors_as_messages():
         settings = {name: value for name, value in options.items() if value is not None}

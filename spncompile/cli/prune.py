@@ -15,7 +15,7 @@ from spncompile.cli.common import header_option, model_command, new_model_option
 if TYPE_CHECKING:
     from spncompile.arrays import Array
     from spncompile.circuit import Circuit
-    from spncompile.model import Model
+    from spncompile.compiled.model import Model
 
 TIMED_ROWS, TURNS, TURN_SECONDS = 2048, 5, 0.03
 
@@ -28,7 +28,7 @@ TIMED_ROWS, TURNS, TURN_SECONDS = 2048, 5, 0.03
 @header_option
 def prune_command(circuit: Circuit, data: str, output: Path, max_loss: float, seed: int, header: bool | None) -> None:
     """Remove the edges of MODEL that the rows of DATA use least, and report the loss and the gain."""
-    from spncompile.data_files import read_rows
+    from spncompile.data.reading import read_rows
     from spncompile.learn.pruning import shrink, size_of
 
     rows = read_rows(data, circuit, header)

@@ -21,7 +21,7 @@ from spncompile.targets import ENGINES
 if TYPE_CHECKING:
     from spncompile.arrays import Array
     from spncompile.circuit import Circuit
-    from spncompile.model import Model
+    from spncompile.compiled.model import Model
 
 
 @model_command("run")
@@ -55,7 +55,8 @@ def run_command(
 
     Prints one line per row. An empty cell, NA or ? is a missing value.
     """
-    from spncompile import results, support
+    from spncompile import support
+    from spncompile.data import results
     from spncompile.files import replacing
 
     support.require(circuit, query)
@@ -91,7 +92,7 @@ def _answers(
     model: Model, query: str, data: str | None, header: bool | None, arguments: dict[str, Any]
 ) -> Iterator[Any]:
     """A part of the rows at a time."""
-    from spncompile.data_files import PART_CELLS, read_rows, streamed_rows
+    from spncompile.data.reading import PART_CELLS, read_rows, streamed_rows
     from spncompile.rows import as_evidence
 
     circuit, answer, seed = model.circuit, getattr(model, query), arguments.get("seed", secrets.randbits(63))
@@ -138,7 +139,7 @@ def _counted(parts: Iterable[Array], total: int | None) -> Iterator[tuple[int, A
     with ExitStack() as stack:
         for part in parts:
             if done and bar is None:  # a single part is over before tqdm has been imported
-                from spncompile.learn.progress import progress
+                from spncompile.progress import progress
 
                 bar = stack.enter_context(progress(None, "run", total, " rows", initial=done, unit_scale=True))
             yield done, part

@@ -53,7 +53,7 @@ def grow_command(circuit: Circuit, **options: Any) -> None:
 def _improve(
     learner: Callable[..., Circuit], circuit: Circuit, data: str, output: Path, header: bool | None, **settings: Any
 ) -> None:
-    from spncompile.data_files import read_rows
+    from spncompile.data.reading import read_rows
     from spncompile.learn.pruning import require_one_output, size_of
     from spncompile.learn.stopping import Score
 

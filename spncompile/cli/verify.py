@@ -28,7 +28,7 @@ def verify_command(circuit: Circuit, data: str | None, header: bool | None, labe
 
     The exit status is 1 on a mismatch.
     """
-    from spncompile.data_files import read_rows
+    from spncompile.data.reading import read_rows
 
     x = None if data is None else read_rows(data, circuit, header)
     report = spn.verify(circuit, x, label=column(circuit, label), **options)

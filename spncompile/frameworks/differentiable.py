@@ -11,15 +11,15 @@ import numpy as np
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import Circuit, as_circuit
 from spncompile.circuit.builder import checked
+from spncompile.compiled.flow_kernel import FlowKernel
+from spncompile.compiled.row_kernel import RowKernel
 from spncompile.errors import InputError, UnsupportedError
-from spncompile.flow_kernel import FlowKernel
 from spncompile.frameworks.coordinates import coordinates_of
 from spncompile.leaves import Indicator, PiecewiseLinear
 from spncompile.leaves.shifted import FINITE, FORMULAS
 from spncompile.lowering.feed import Span
 from spncompile.lowering.slopes import has_slopes
 from spncompile.passes import remove_zero_edges
-from spncompile.row_kernel import RowKernel
 
 
 class Gradients(NamedTuple):

@@ -9,13 +9,13 @@ import numpy as np
 from spncompile.arrays import Array
 from spncompile.circuit import Circuit
 from spncompile.errors import InputError
-from spncompile.frameworks import framework
+from spncompile.extras import extra
 from spncompile.frameworks.differentiable import Differentiable
 
 if TYPE_CHECKING:
     import tensorflow as tf
 else:
-    tf = framework("tensorflow")
+    tf = extra("tensorflow")
 
 
 class CircuitLayer(tf.keras.layers.Layer):

@@ -8,7 +8,7 @@ import numpy as np
 
 from spncompile.arrays import Array
 from spncompile.circuit import Circuit
-from spncompile.frameworks import framework
+from spncompile.extras import extra
 from spncompile.frameworks.differentiable import Differentiable
 from spncompile.network import Network
 from spncompile.rows import as_rows
@@ -16,7 +16,7 @@ from spncompile.rows import as_rows
 if TYPE_CHECKING:
     import torch
 else:
-    torch = framework("torch")
+    torch = extra("torch")
 
 __all__ = ["CircuitLayer", "NetworkModule", "array", "parameter", "torch"]
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 
-from spncompile.boards import DoesNotFitError
-from spncompile.errors import InputError, UnsupportedError
+from spncompile.errors import DoesNotFitError, InputError, UnsupportedError
 from spncompile.firmware.tasks import Tasks
 from spncompile.fixed.program import FixedProgram, FixedSource
 from spncompile.hardware import code, estimate, rewrites, sums

@@ -12,7 +12,7 @@ from spncompile.fixed.ops import SATURATED
 from spncompile.fixed.program import FixedProgram
 from spncompile.fixed.queries import CLASS_NATS
 from spncompile.program import Program
-from spncompile.verification import ABSOLUTE, RELATIVE, generated_rows
+from spncompile.reference.trials import ABSOLUTE, RELATIVE, generated_rows
 
 ROWS = 64
 

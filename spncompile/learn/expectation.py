@@ -9,8 +9,8 @@ import numpy as np
 
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import Circuit
+from spncompile.compiled.flow_kernel import FlowKernel, Statistics
 from spncompile.errors import DataWarning, InputError
-from spncompile.flow_kernel import FlowKernel, Statistics
 from spncompile.learn.marginals import resolution_of
 from spncompile.learn.stopping import Epochs, Split, Trained, generator
 from spncompile.learn.table import is_wild

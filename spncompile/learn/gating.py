@@ -14,17 +14,17 @@ import numpy as np
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import Circuit
 from spncompile.circuit.conditioning import Input, encoded
+from spncompile.compiled.row_kernel import RowKernel
 from spncompile.conditional import condition, shift_limits
 from spncompile.errors import DataWarning, InputError
 from spncompile.frameworks.torch import NetworkModule, array, torch
-from spncompile.frameworks.training import fit
 from spncompile.learn.conditional_structure import learnt_structure, random_structure
+from spncompile.learn.descent import fit
 from spncompile.learn.stopping import Split, generator
 from spncompile.learn.table import Table, Types, as_table
 from spncompile.learn.units import MOST_PARAMETERS
 from spncompile.leaves import Bernoulli, Categorical
 from spncompile.network import Network
-from spncompile.row_kernel import RowKernel
 from spncompile.rows import whole_number, within
 
 Columns = int | str | Iterable[int | str]

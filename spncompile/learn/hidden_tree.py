@@ -8,8 +8,8 @@ import numpy as np
 
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import Builder, Circuit, post_order
+from spncompile.compiled.flow_kernel import FlowKernel
 from spncompile.errors import InputError
-from spncompile.flow_kernel import FlowKernel
 from spncompile.learn.expectation import train
 from spncompile.learn.independence import g_statistics
 from spncompile.learn.stopping import Split, Trained, best_size, generator

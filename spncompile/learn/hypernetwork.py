@@ -12,9 +12,9 @@ from spncompile.arrays import Array, ranges
 from spncompile.circuit import Circuit, Product, as_circuit
 from spncompile.errors import InputError
 from spncompile.frameworks.torch import CircuitLayer, NetworkModule, array, parameter, torch
-from spncompile.frameworks.training import fit
 from spncompile.hyper import HyperSPN, Regions
 from spncompile.hyper.regions import check_size
+from spncompile.learn.descent import fit
 from spncompile.learn.stopping import Score, Split, generator
 from spncompile.learn.table import BINARY, Table, Types
 from spncompile.learn.units import table_for

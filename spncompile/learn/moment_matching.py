@@ -9,12 +9,13 @@ import numpy as np
 
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import Circuit
+from spncompile.compiled import updater
 from spncompile.errors import InputError
 from spncompile.files import write_all
-from spncompile.learn.progress import progress
 from spncompile.program import Source
+from spncompile.progress import progress
 from spncompile.rows import as_rows
-from spncompile.updating import native, source
+from spncompile.targets import c_update
 from spncompile.updating.belief import PRIOR_ROWS, Layout
 
 NUMBERS_PER_CALL = 1 << 24  # rows times the belief's size; between calls the bar moves and Ctrl-C is heard
@@ -49,7 +50,7 @@ class Online:
     def export(self, folder: str | Path, name: str = "model", precision: str = "float32") -> list[Path]:
         """Writes C that goes on from this very belief, and gives the paths."""
         real = Source.of(self.layout.circuit, precision, passes=False, changeable=False).options.precision
-        return write_all(Path(folder), source.written(self.layout, name, real, self._numbers()))
+        return write_all(Path(folder), c_update.written(self.layout, name, real, self._numbers()))
 
     def _numbers(self) -> Floats:
         return self.belief.sum(axis=1, dtype=float)
@@ -61,5 +62,5 @@ class Online:
         for start in progress(starts, kernel, unit="row", unit_scale=step) if len(starts) > 1 else starts:
             with np.errstate(over="ignore"):
                 part = np.ascontiguousarray(rows[start : start + step], self.belief.dtype)
-            out[start : start + step] = native.run(kernel, self.layout, self.belief, part)
+            out[start : start + step] = updater.run(kernel, self.layout, self.belief, part)
         return out[0] if is_single else out

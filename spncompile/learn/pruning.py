@@ -12,16 +12,16 @@ import numpy as np
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import PRODUCT, SUM, Builder, Circuit, as_circuit
 from spncompile.circuit.builder import Stored
+from spncompile.compiled.flow_kernel import FlowKernel
+from spncompile.compiled.model import compile
 from spncompile.errors import InputError
-from spncompile.flow_kernel import FlowKernel
 from spncompile.learn.expectation import fit_to_judge, require_possible_rows, train
-from spncompile.learn.progress import progress
 from spncompile.learn.stopping import Score, Split, generator
 from spncompile.learn.units import batch_for
 from spncompile.leaves import Indicator, PiecewiseLinear
 from spncompile.leaves.base import Tabular, shares
-from spncompile.model import compile
 from spncompile.passes import DENSE_SUMS, merge_equal_nodes, reached_by_weight, remove_zero_edges
+from spncompile.progress import progress
 from spncompile.rows import as_rows, whole_number, within
 from spncompile.support import require_plain
 

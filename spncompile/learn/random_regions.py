@@ -9,8 +9,8 @@ import numpy as np
 
 from spncompile.arrays import Array, Floats
 from spncompile.circuit import Builder, Circuit
+from spncompile.compiled.flow_kernel import FlowKernel, Statistics
 from spncompile.errors import InputError
-from spncompile.flow_kernel import FlowKernel, Statistics
 from spncompile.learn.expectation import train
 from spncompile.learn.stopping import Epochs, Split, Trained, best_size, generator
 from spncompile.learn.table import CONTINUOUS, Column, Table, Types

@@ -11,7 +11,7 @@ import numpy as np
 from spncompile.arrays import Array
 from spncompile.circuit import Circuit
 from spncompile.errors import InputError
-from spncompile.learn.progress import progress
+from spncompile.progress import progress
 from spncompile.rows import whole_number
 
 FEWEST_TO_HOLD_OUT, MOST_HELD_OUT = 30, 3000

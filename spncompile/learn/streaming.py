@@ -12,9 +12,9 @@ from spncompile.arrays import Array, Floats
 from spncompile.circuit import Builder, Circuit
 from spncompile.errors import InputError
 from spncompile.learn.moment_matching import Online
-from spncompile.learn.progress import progress
 from spncompile.learn.table import Table, Types, as_table
 from spncompile.leaves import Gaussian, MultivariateGaussian
+from spncompile.progress import progress
 from spncompile.rows import whole_number
 
 STRUCTURES = "gmm", "random"

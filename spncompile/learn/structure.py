@@ -12,10 +12,10 @@ from spncompile.arrays import Floats
 from spncompile.circuit import Builder, Circuit, post_order
 from spncompile.errors import InputError
 from spncompile.learn.marginals import LEAVES, Marginals
-from spncompile.learn.progress import progress
 from spncompile.learn.slices import Divider, Slice
 from spncompile.learn.table import BINARY, CATEGORICAL, COUNT, Table, Types, as_table
 from spncompile.memory import collector_paused
+from spncompile.progress import progress
 from spncompile.rows import whole_number, within
 
 # Where a search starts, in the middle, and where it may go: to the left, more columns depend on each other.
@@ -167,7 +167,8 @@ def _chosen(best: Settings, choices: list[Any], trials: list[tuple[Callable[[Set
 
 
 def _scores(circuit: Circuit, x: Floats) -> Floats:
-    from spncompile import model, reference
+    from spncompile import reference
+    from spncompile.compiled import model
 
     if circuit.nodes * len(x) < LONG_EVALUATION:
         return reference.log_likelihood(circuit, x)

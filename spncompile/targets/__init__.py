@@ -61,7 +61,7 @@ def export(
     column = None if label is None else as_column(source.circuit, label)
     wanted = list(dict.fromkeys([queries] if isinstance(queries, str) else queries))
     if target == "c" and "update" in wanted and not streaming:
-        from spncompile.updating.source import files as exporter
+        from spncompile.targets.c_update import files as exporter
     files = exporter(source, name, wanted, column, **options_for(target, options, EXPORT_OPTIONS.get(target, ())))
     paths = Exported(write_all(Path(folder), files))
     paths.report = getattr(files, "report", "")
@@ -91,7 +91,7 @@ def source_for(
 ) -> "Source":
     """From a user's arguments."""
     from spncompile.circuit import as_circuit
-    from spncompile.hyper.streaming import StreamingSource
+    from spncompile.firmware.streaming import StreamingSource
     from spncompile.program import Source
     from spncompile.support import require_plain
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from spncompile.boards import Board, DoesNotFitError, Resources, find_board, measure
+from spncompile.boards import Board, Resources, find_board, measure
 from spncompile.boards.build import COMMON, LEVELS
-from spncompile.errors import InputError, UnsupportedError
+from spncompile.errors import DoesNotFitError, InputError, UnsupportedError
+from spncompile.firmware.streaming import StreamingSource
 from spncompile.fixed.program import DEFAULT_ERROR, FixedProgram, FixedSource
-from spncompile.hyper.streaming import StreamingSource
 from spncompile.lowering.scalar import SMALL, is_compact, optimised_for
 from spncompile.program import Source
 from spncompile.rows import whole_number

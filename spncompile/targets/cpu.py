@@ -17,10 +17,10 @@ from spncompile.kernel import Type
 from spncompile.lowering.dataflow import Machine
 from spncompile.memory import aligned_zeros
 from spncompile.program import Program
-from spncompile.tabulation import Tabulated, table_shape
 from spncompile.targets.base import Engine, building, ffi, pointer
 from spncompile.targets.cache import Entry, cached
 from spncompile.targets.processor import ENTRY, ENTRY_TYPE, FRAME_HEAD, Processor, host
+from spncompile.targets.tabulation import Tabulated, table_shape
 
 FEW_VECTORS = 3  # a batch of up to this many vectors of rows is run a vector at a time
 TABLE_BATCH = 4096  # rows; fewer do not repay the search for those that a table of results lacks

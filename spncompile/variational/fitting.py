@@ -12,9 +12,9 @@ from spncompile.arrays import Array, Floats
 from spncompile.circuit import Builder, Circuit
 from spncompile.errors import InputError
 from spncompile.formats import uai
-from spncompile.learn.progress import progress
 from spncompile.leaves import Bernoulli, Indicator
 from spncompile.memory import collector_paused
+from spncompile.progress import progress
 from spncompile.rows import whole_number
 from spncompile.variational import factors
 from spncompile.variational.ascent import STARTS, Ascent

@@ -19,11 +19,11 @@ from tools import run
 import spncompile as spn
 from benchmarks import models
 from benchmarks.gpu.device import Device
+from spncompile.reference.trials import generated_rows
 from spncompile.targets.cuda import driver
 from spncompile.targets.cuda.driver import has_gpu
 from spncompile.targets.cuda.emulated import emulating_compiler
 from spncompile.targets.cuda.engine import nvcc
-from spncompile.verification import generated_rows
 
 HARNESS = Path(__file__).with_name("harness.cu")
 ARCHITECTURES = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in (75, 80, 90)]

@@ -13,8 +13,9 @@ from random_circuits import ALL, random_circuit, random_rows
 import spncompile as spn
 from benchmarks import models
 from spncompile import reference
+from spncompile.reference.trials import generated_rows
 from spncompile.targets.cuda.emulated import EmulatedArray
-from spncompile.verification import check, generated_rows
+from spncompile.verification import check
 
 
 @pytest.fixture(params=cases.TARGETS)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import spncompile as spn
-from spncompile.data_files import read_columns, read_rows
+from spncompile.data.reading import read_columns, read_rows
 from spncompile.formats import uai
 
 MOST_VARIABLES = 1000  # scoring more takes the fuzzer too long

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import spncompile as spn
 from spncompile.cli import main
-from spncompile.flow_kernel import FlowKernel
+from spncompile.compiled.flow_kernel import FlowKernel
 from spncompile.learn.pruning import size_of
 from spncompile.reference import log_likelihood
 

@@ -7,8 +7,8 @@ from scipy import stats
 
 import spncompile as spn
 from spncompile.circuit import Builder
+from spncompile.compiled.flow_kernel import FlowKernel
 from spncompile.errors import DataWarning
-from spncompile.flow_kernel import FlowKernel
 from spncompile.learn import OnlineEM, em
 from spncompile.learn.stopping import Split, generator
 from spncompile.passes import optimised

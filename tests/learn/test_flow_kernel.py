@@ -9,7 +9,7 @@ from random_circuits import FINITE, random_circuit, random_rows
 import spncompile as spn
 from benchmarks import models
 from spncompile.arrays import ranges
-from spncompile.flow_kernel import FlowKernel
+from spncompile.compiled.flow_kernel import FlowKernel
 
 
 def reference_flows(circuit, x):
@@ -92,8 +92,8 @@ def test_bad_seeds_and_parameters_are_refused():
 
 
 def test_threads_share_the_refit_and_get_the_same_parameters(monkeypatch):
-    monkeypatch.setattr("spncompile.flow_kernel.FEWEST_TO_SHARE", 0)
-    monkeypatch.setattr("spncompile.flow_kernel.PIECE", 50)
+    monkeypatch.setattr("spncompile.compiled.flow_kernel.FEWEST_TO_SHARE", 0)
+    monkeypatch.setattr("spncompile.compiled.flow_kernel.PIECE", 50)
     x = spn.reference.sample(circuit := models.hclt(9, 5, 7), 300, seed=0)
     alone, shared = kernels = [FlowKernel(circuit, precision="float64", threads=threads) for threads in (1, 3)]
     for kernel in kernels * 2:

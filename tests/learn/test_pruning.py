@@ -11,7 +11,7 @@ import spncompile as spn
 from benchmarks import models
 from spncompile.circuit import Builder
 from spncompile.cli import main
-from spncompile.flow_kernel import FlowKernel
+from spncompile.compiled.flow_kernel import FlowKernel
 from spncompile.kernel import Type
 from spncompile.learn import grow, prune, prune_and_grow, shrink
 from spncompile.learn.pruning import size_of

@@ -6,8 +6,8 @@ from conditional_circuits import SHIFTED, in_row, mixed_circuit
 from random_circuits import random_circuit
 
 import spncompile as spn
+from spncompile.compiled.row_kernel import RowKernel
 from spncompile.passes import merge_equal_nodes
-from spncompile.row_kernel import RowKernel
 
 
 def case(seed):

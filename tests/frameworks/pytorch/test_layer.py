@@ -76,7 +76,7 @@ def test_a_network_and_its_module_agree(torch):
 
 
 def test_training_ends_at_the_best_held_out_score(layer_of):
-    from spncompile.frameworks.training import fit
+    from spncompile.learn.descent import fit
 
     rng, layer = np.random.default_rng(0), layer_of(spn.Gaussian(0, 1, 0))
     x, split = rng.normal(3, 2, (2000, 1)), Split.of(2000, 0.5, rng)

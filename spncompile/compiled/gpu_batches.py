@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from spncompile.arrays import Array
-from spncompile.batches import Batches
+from spncompile.compiled.batches import Batches
 from spncompile.device_rows import DeviceRows
 from spncompile.errors import InputError
 from spncompile.targets.base import GpuEngine

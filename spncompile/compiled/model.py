@@ -11,12 +11,12 @@ import numpy as np
 
 from spncompile import support
 from spncompile.arrays import Array, Floats
-from spncompile.batches import Batches, available_cores, stored_type
 from spncompile.circuit import Circuit, as_circuit
+from spncompile.compiled.batches import Batches, available_cores, stored_type
+from spncompile.compiled.gpu_batches import GpuBatches
 from spncompile.device_rows import DeviceRows
 from spncompile.entropy import entropy
 from spncompile.errors import InputError, UnsupportedError
-from spncompile.gpu_batches import GpuBatches
 from spncompile.kernel import Type
 from spncompile.lowering.queries import QUERIES
 from spncompile.program import Program, Source
@@ -55,7 +55,7 @@ def model_of(source: Source, target: str, threads: int | None, options: dict[str
     if source.options.precision.is_float:
         return Model(source, target, threads, options, **floats)
 
-    from spncompile.fixed.model import FixedModel
+    from spncompile.compiled.fixed_model import FixedModel
 
     return FixedModel(source, target, threads, options)  # type: ignore[arg-type]
 

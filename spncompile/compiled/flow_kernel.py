@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from spncompile.arrays import Array, Floats
-from spncompile.batches import available_cores, in_parallel, stored_type
 from spncompile.circuit import Circuit
 from spncompile.circuit.validate import is_decomposable
+from spncompile.compiled.batches import available_cores, in_parallel, stored_type
 from spncompile.errors import InputError, UnsupportedError
 from spncompile.kernel import Buffer, Type
 from spncompile.leaves.base import Smoothing, shares

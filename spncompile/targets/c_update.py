@@ -10,7 +10,7 @@ import numpy as np
 from spncompile import boards
 from spncompile.arrays import Floats
 from spncompile.emit.c import Dialect, define, literal, scalar_type
-from spncompile.errors import InputError, UnsupportedError
+from spncompile.errors import DoesNotFitError, InputError, UnsupportedError
 from spncompile.kernel import Buffer, Type
 from spncompile.program import Source
 from spncompile.targets import Files
@@ -85,5 +85,5 @@ def _report(board: boards.Board, project: Files, name: str, belief: int) -> str:
     ram = f"RAM: {belief + needs.ram:,} of {board.ram:,} bytes"
     ram += f": {belief:,} belief, {needs.workspace:,} workspace, {needs.stack:,} stack"
     if needs.flash > board.flash or belief + needs.ram > board.ram:
-        raise boards.DoesNotFitError(f"the model does not fit the {board.name} ({flash}; {ram}). Use fewer leaves")
+        raise DoesNotFitError(f"the model does not fit the {board.name} ({flash}; {ram}). Use fewer leaves")
     return f"{board.name}, built by {board.compiler.name} -O2:\n  {flash}\n  {ram}"

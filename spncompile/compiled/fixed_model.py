@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from spncompile.arrays import Array, Floats
-from spncompile.batches import Batches, available_cores
+from spncompile.compiled.batches import Batches, available_cores
+from spncompile.compiled.model import Model, squeezed
 from spncompile.fixed.ops import SATURATED
 from spncompile.fixed.program import FixedProgram, FixedSource, Proof
-from spncompile.model import Model, squeezed
 from spncompile.rows import Column, as_column, as_rows
 
 

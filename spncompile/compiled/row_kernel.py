@@ -9,10 +9,10 @@ import numpy as np
 
 from spncompile import support
 from spncompile.arrays import Array
-from spncompile.batches import Batches, available_cores
 from spncompile.circuit import Circuit
 from spncompile.circuit.conditioning import sources_of
 from spncompile.circuit.validate import is_decomposable
+from spncompile.compiled.batches import Batches, available_cores
 from spncompile.conditional import checked_targets, shiftable
 from spncompile.errors import InputError, UnsupportedError
 from spncompile.lowering import evidence

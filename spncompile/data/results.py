@@ -11,7 +11,7 @@ from pyarrow import compute
 from spncompile.arrays import Array
 from spncompile.cells import defused
 from spncompile.circuit import Circuit
-from spncompile.data_files import PART_CELLS
+from spncompile.data.reading import PART_CELLS
 from spncompile.leaves import categories
 
 GIVES_ROWS = "mpe", "sample"

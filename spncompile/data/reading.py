@@ -19,7 +19,7 @@ from pyarrow import compute
 from spncompile.arrays import Array
 from spncompile.cells import Cells, Texts
 from spncompile.circuit import Circuit
-from spncompile.delimited import NOT_TEXT, Delimited
+from spncompile.data.delimited import NOT_TEXT, Delimited
 from spncompile.errors import InputError
 from spncompile.formats.limits import check_table_expansion
 from spncompile.rows import as_rows, positions_of, rows_of

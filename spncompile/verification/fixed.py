@@ -6,8 +6,8 @@ import numpy as np
 
 from spncompile import reference
 from spncompile.arrays import Array, Floats
+from spncompile.compiled.fixed_model import FixedModel
 from spncompile.fixed.grid import leaves_by_variable
-from spncompile.fixed.model import FixedModel
 from spncompile.fixed.queries import CLASS_NATS
 
 

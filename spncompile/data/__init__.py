@@ -1,0 +1,1 @@
+"""Tables in files: rows in, and results out."""
