@@ -24,7 +24,9 @@ PUBLISHED = {  # HyperSPN, and weight decay
     "bbc": (-254.44, -262.01),
 }
 WEIGHT_DECAY = 1e-4  # the middle one of the paper's three
-LONGER = {name: {"epochs": 40, "patience": 6} for name in ("plants", "accidents", "pumsb_star")}  # as in the paper
+# The paper also trains these three for longer.
+SETTINGS = {name: {"epochs": 40, "patience": 6} for name in ("plants", "accidents", "pumsb_star")}
+SETTINGS["bbc"] = {"hidden": 5}  # better than 20 on the validation rows
 BOARD = "cortex-m4"
 
 
@@ -33,7 +35,7 @@ def likelihoods(names: Sequence[str]) -> Iterator[Sequence]:
         rows, (published, published_baseline) = np.load(path_of(name)), PUBLISHED[name]
         circuits = (
             spn.learn.hyperspn(
-                rows["train"], validation=rows["valid"], weight_decay=decay, threads=1, **LONGER.get(name, {})
+                rows["train"], validation=rows["valid"], weight_decay=decay, threads=1, **SETTINGS.get(name, {})
             )
             for decay in (None, WEIGHT_DECAY)
         )
