@@ -8,7 +8,7 @@ import pytest
 
 import spncompile as spn
 from spncompile import boards
-from spncompile.boards import BOARDS, Call, DoesNotFitError, Row
+from spncompile.boards import BOARDS, Call, Row
 from spncompile.errors import DeviceError, InputError, ToolchainError, UnsupportedError
 
 slow = pytest.mark.slow
@@ -90,11 +90,15 @@ def test_failures_are_named(board):
     ram, small = BOARDS[board].ram, replace(BOARDS[board], flash=2048)
     fails(DeviceError, "faulted", "__builtin_trap();")
     fails(DeviceError, "did not finish", "for (volatile int n = 0;;) n = 1;", timeout=0.3)
-    fails(DoesNotFitError, "stack overflowed", "volatile int32_t a[9]; a[0] = *x; a[1] = f((int32_t *)a); return a[0];")
-    fails(DoesNotFitError, "stack overflowed", f"volatile char a[{ram}]; a[*x] = 1; return a[1] + a[2];")
-    fails(DoesNotFitError, "bytes of RAM", "return a[*x];", f"char a[{ram}];")
+    fails(
+        spn.DoesNotFitError,
+        "stack overflowed",
+        "volatile int32_t a[9]; a[0] = *x; a[1] = f((int32_t *)a); return a[0];",
+    )
+    fails(spn.DoesNotFitError, "stack overflowed", f"volatile char a[{ram}]; a[*x] = 1; return a[1] + a[2];")
+    fails(spn.DoesNotFitError, "bytes of RAM", "return a[*x];", f"char a[{ram}];")
     fails(ToolchainError, "undefined reference to .absent", "return absent();", "int absent(void);")
-    with pytest.raises(DoesNotFitError, match="bytes of flash, and there are 2048"):
+    with pytest.raises(spn.DoesNotFitError, match="bytes of flash, and there are 2048"):
         boards.run(small, unit('__asm__(".rept 1100\\n nop\\n .endr"); return 0;'), "f.c", WORD_CALL, words(1))
 
 

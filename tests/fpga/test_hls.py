@@ -13,7 +13,6 @@ from test_fixed import assert_within_bound
 from tools import run
 
 import spncompile as spn
-from spncompile.boards import DoesNotFitError
 from spncompile.hardware import parts
 
 STRICT = "-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Wno-unknown-pragmas"
@@ -141,7 +140,7 @@ def test_names_stay_names(tmp_path, name):
 
 def test_a_design_that_is_too_large_is_refused_with_the_least_reuse_that_fits(tmp_path):
     circuit, part = spn.load(WINE), "xczu3eg-sbva484-1-e"
-    with pytest.raises(DoesNotFitError, match="DSP slices of 360") as refusal:
+    with pytest.raises(spn.DoesNotFitError, match="DSP slices of 360") as refusal:
         spn.export(circuit, tmp_path, "hls", part=part)
     reuse = int(re.search(r"--reuse (\d+)", str(refusal.value))[1])
     assert advised(circuit, tmp_path, part=part, reuse=reuse - 1) == reuse
@@ -150,7 +149,7 @@ def test_a_design_that_is_too_large_is_refused_with_the_least_reuse_that_fits(tm
 
 
 def advised(circuit, folder, **options):
-    with pytest.raises(DoesNotFitError) as refusal:
+    with pytest.raises(spn.DoesNotFitError) as refusal:
         spn.export(circuit, folder, "hls", **options)
     return int(re.search(r"--reuse (\d+)", str(refusal.value))[1])
 

@@ -10,7 +10,6 @@ from tools import run
 
 import spncompile as spn
 from benchmarks import fpga as benchmark
-from spncompile.boards import DoesNotFitError
 
 SIMULATED = "spnc_nips5", "zoo_asia", "spflow_nltcs_bernoulli", "deeprob_wine_mixed", "spflow_plants_bernoulli"
 
@@ -42,7 +41,7 @@ def test_only_leaves_with_a_formula_need_multipliers(tmp_path):
 
 
 def test_refusals(tmp_path, monkeypatch):
-    with pytest.raises(DoesNotFitError, match=r"--target hls --reuse \d+"):
+    with pytest.raises(spn.DoesNotFitError, match=r"--target hls --reuse \d+"):
         spn.export(spn.load(WINE), tmp_path, "verilog", part="xc7z020clg400-1")
     with pytest.raises(spn.Error, match="no precision 'float32'"):
         spn.export(mixture(), tmp_path, "verilog", precision="float32")
