@@ -21,7 +21,7 @@ def private_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=["cpu", "c"])
+@pytest.fixture(params=["cpu", pytest.param("c", marks=pytest.mark.slow)])
 def target(request):
     return request.param
 

@@ -46,6 +46,7 @@ def export_everything(folder, **options):
     return circuit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("options", [{}, {"precision": "float64"}, {"changeable": True}], ids=str)
 def test_every_query_builds_without_a_warning(tmp_path, compiler, options):

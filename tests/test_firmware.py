@@ -52,6 +52,7 @@ def test_whole_bins_at_every_edge(first):
     assert (report := spn.verify(circuit, x[:, None], optimize="speed")), report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("optimize", FORMS)
 @pytest.mark.parametrize("precision", ["float32", "fixed"])
@@ -69,6 +70,7 @@ def test_only_what_is_asked_for_is_emitted(tmp_path):
     assert not re.search("softplus|high_product|mpe|_log_i32", (tmp_path / "m.c").read_text())
 
 
+@pytest.mark.slow
 def test_a_long_program_is_cut_into_functions(tmp_path):
     from benchmarks.models import learnt_tree
 

@@ -61,6 +61,7 @@ def test_every_form_gives_the_same_bits(seed):
             )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", model_files(main_only=True))
 def test_the_corpus_is_within_a_hundredth_of_a_nat(file):
     circuit, (x, expected) = file.load(), file.cases()
