@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import chdir
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,6 +84,11 @@ def learners() -> Iterator[Job]:
     for name, call in {"train": "em(circuit, x)", "prune": "shrink(circuit, x, 0.05)"}.items():
         yield Job(name, f"spn.learn.{call}", f"{name} few-{{}}.spnz few-{{}}.csv -o out.spnz", "few")
     yield Job("grow", "spn.learn.prune_and_grow(circuit, x)", "grow few-{}.spnz few-{}.csv -o out.spnz", "few")
+    if find_spec("torch"):
+        command = "learn few-{}.csv --method hyperspn --epochs 2 -o out.spnz"
+        yield Job("hyperspn, 2 epochs", "spn.learn.hyperspn(x, epochs=2)", command, "few")
+        command = "learn few-real-{}.csv --method conditional --given 0,1 --epochs 10 -o out.spnz"
+        yield Job("conditional, 10 epochs", "spn.learn.conditional(x, given=[0, 1], epochs=10)", command, "few-real")
     yield Job("bound", "spn.bound('grid-{}.uai')", "bound grid-{}.uai", "")
 
 

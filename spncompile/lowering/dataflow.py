@@ -41,12 +41,7 @@ class Setting:
     real: Type  # of probabilities
     machine: Machine
     changeable: bool = False  # no choice may depend on a parameter's value, so that only the constants do
-    least_weight: float | None = None  # in bits. If set, the parameters are fed, and no weight will be less
-
-    @property
-    def is_fed(self) -> bool:
-        """Whether the tasks hold, for each parameter, its position in a vector that comes later (`feed.py`)."""
-        return self.least_weight is not None
+    least_weight: float | None = None  # in bits. If set, the parameters are fed (`feed.py`), and no weight is less
 
     @property
     def wide(self) -> Type:
