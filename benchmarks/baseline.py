@@ -32,7 +32,7 @@ Operation = tuple[str, tuple[int, ...]]  # a format string, and the numbers of i
 
 def build(circuit: Circuit) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
     """The scorer, and gcc's seconds when it was first built. It takes float32 rows, a multiple of 16 of them."""
-    text = _source(straight_line(circuit, _leaf_expressions(circuit)), circuit.variables)
+    text = _source(straight_line(circuit, leaf_expressions(circuit)), circuit.variables)
     stem = BUILT / hashlib.sha256((text + str(FLAGS)).encode()).hexdigest()[:24]
     c_file, library, seconds = (stem.with_suffix(suffix) for suffix in (".c", ".so", ".seconds"))
     if not seconds.exists():
@@ -56,7 +56,7 @@ def literal(value: float) -> str:
     return f"{float(np.float32(max(value, LOG_ZERO))).hex()}f"
 
 
-def _leaf_expressions(circuit: Circuit) -> dict[int, str]:
+def leaf_expressions(circuit: Circuit) -> dict[int, str]:
     expressions = {}
     for family, nodes, variables, p in circuit.leaf_groups():
         if family is Gaussian:

@@ -8,7 +8,7 @@ from typing import Any
 import cffi
 import numpy as np
 
-from benchmarks.baseline import straight_line
+from benchmarks.baseline import leaf_expressions, straight_line
 from benchmarks.measure import seconds
 from spncompile import Circuit
 from spncompile.device_rows import LEGACY_STREAM, DeviceRows
@@ -54,7 +54,7 @@ class Device:
     def baseline(self, circuit: Circuit) -> Callable[[DeviceRows, DeviceRows], None]:
         lines = [
             f"const float v{at} = {text.format(*(f'v{operand}' for operand in operands))};"
-            for at, (text, operands) in enumerate(straight_line(circuit))
+            for at, (text, operands) in enumerate(straight_line(circuit, leaf_expressions(circuit)))
         ]
         lines.append(f"out[thread_number()] = v{len(lines) - 1};")
         library = self._build({"model.cu": BASELINE, "device.cu": DEVICE, "operations.h": "\n".join(lines)})
