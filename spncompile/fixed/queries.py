@@ -120,8 +120,7 @@ def _labelled(bundles: Bundles, leaves: list[LeafGroup], value: float) -> Bundle
     labelled.factors = [[*factors] for factors in bundles.factors]
     for family, nodes, _, p in leaves:
         logs = family.log_density_at(p, np.array([value]))[:, 0].tolist()
-        for bundle, leaf in zip(*(column.tolist() for column in bundles.uses(nodes)), strict=True):
-            labelled.include(bundle, Cost(None, logs[leaf]))
+        labelled.include_leaves(nodes, [Cost(None, log) for log in logs])
     return labelled
 
 

@@ -12,7 +12,7 @@ from spncompile.fixed.ops import SATURATED
 from spncompile.fixed.program import FixedProgram
 from spncompile.fixed.queries import CLASS_NATS
 from spncompile.program import Program
-from spncompile.reference.trials import ABSOLUTE, RELATIVE, generated_rows
+from spncompile.reference.trials import ABSOLUTE, RELATIVE, generated_rows, log_evidence
 
 ROWS = 64
 
@@ -58,9 +58,7 @@ def _floating(program: Program, x: Floats) -> Vectors:
 def _answers(program: Program, x: Array) -> tuple[Floats, Floats]:
     """And the log probability of the evidence on which each rests."""
     circuit = program.source.circuit
-    evidence = np.where(np.arange(circuit.variables) == program.label, np.nan, x)
-    logs = reference.log_likelihood(circuit, evidence).reshape(len(x), -1)
     if program.query.name == "log_likelihood":
+        logs = reference.log_likelihood(circuit, x).reshape(len(x), -1)
         return logs, logs
-    total = np.logaddexp.reduce(logs + circuit.log_partitions - circuit.log_partitions.max(), axis=1, keepdims=True)
-    return reference.predict_proba(circuit, x, program.label), total
+    return reference.predict_proba(circuit, x, program.label), log_evidence(circuit, x, program.label)

@@ -42,6 +42,11 @@ class Bundles:
     def include(self, bundle: int, factor: Any) -> None:
         self.factors[bundle].append(factor)
 
+    def include_leaves(self, leaves: Array, factors: Sequence[Any]) -> None:
+        """Each leaf's factor, in every bundle that has the leaf."""
+        for bundle, leaf in zip(*(column.tolist() for column in self.uses(leaves)), strict=True):
+            self.include(bundle, factors[leaf])
+
     def mark_costly(self, nodes: Array) -> None:
         for node, bundle in self.of_node.items():
             self.is_costly[bundle] |= bool(nodes[node])

@@ -32,8 +32,7 @@ def evaluate_from(system: Scaled, bundles: Bundles, group: LeafGroup, constants:
     for variables, own in zip(group.variables.tolist(), constants, strict=True):
         inputs = [bundles.columns[variable] for variable in variables]
         numbers.append(Number.from_exp(system.flow.add(op, [system.real] * 2, inputs, own, len(inputs))))
-    for bundle, leaf in zip(*bundles.uses(group.nodes), strict=True):
-        bundles.include(bundle, numbers[leaf])
+    bundles.include_leaves(group.nodes, numbers)
 
 
 def complete(flow: Dataflow, inputs: list[Slot], p: Floats, sites: Sites | None) -> Sequence[Slot]:

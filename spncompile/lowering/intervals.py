@@ -26,10 +26,6 @@ def in_intervals(
     """Probabilities of closed intervals."""
     bundles, flow = Bundles(circuit, ()), system.flow
 
-    def include(nodes: Array, numbers: list[Number]) -> None:
-        for bundle, leaf in zip(*(column.tolist() for column in bundles.uses(nodes)), strict=True):
-            bundles.include(bundle, numbers[leaf])
-
     def masses(op: Op, variables: Array, constants: Floats, operands: Array) -> list[Number]:
         return [
             Number.from_exp(flow.add(op, [system.real] * 2, [lower[variable], upper[variable], *others], own, len(own)))
@@ -49,13 +45,14 @@ def in_intervals(
 
     for family, nodes, variables, p in circuit.leaf_groups(shifts.fixed_leaves if shifts else None):
         if issubclass(family, Discrete) and not flow.setting.changeable and _are_weights(logs := family.log_masses(p)):
-            include(nodes, sums(variables[:, 0], family.values(p), logs))
+            bundles.include_leaves(nodes, sums(variables[:, 0], family.values(p), logs))
         else:
-            include(nodes, masses(Mass(family), variables[:, 0], family.mass_constants(p), p[:, :0]))
+            bundles.include_leaves(nodes, masses(Mass(family), variables[:, 0], family.mass_constants(p), p[:, :0]))
     if shifts:
         shifts.attach(bundles)
         for formula, nodes, variables, constants, sources in shifts.leaves:
-            include(nodes, masses(Mass(formula.family, is_shifted=True), variables, constants, shifts.slots[sources]))
+            op = Mass(formula.family, is_shifted=True)
+            bundles.include_leaves(nodes, masses(op, variables, constants, shifts.slots[sources]))
     return bundles
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from spncompile.arrays import Floats
+from spncompile.arrays import Array, Floats
 from spncompile.circuit import Circuit
 from spncompile.circuit.validate import is_decomposable
-from spncompile.reference.queries import sample
+from spncompile.reference.queries import log_likelihood, sample
 
 ABSOLUTE, RELATIVE = 1e-4, 1e-5
 GENERATED_ROWS = 512
@@ -36,3 +36,10 @@ def _generated_inputs(circuit: Circuit, count: int, rng: np.random.Generator) ->
     for column, centre, scale, values in circuit.conditioning.inputs if circuit.conditioning else ():
         x[:, column] = rng.choice(values, count) if values else rng.normal(centre, scale, count)
     return x
+
+
+def log_evidence(circuit: Circuit, x: Array, label: int | None) -> Floats:
+    """What class probabilities are conditioned on, as a column: the row without its label, over all the outputs."""
+    logs = log_likelihood(circuit, np.where(np.arange(circuit.variables) == label, np.nan, x)).reshape(len(x), -1)
+    priors = circuit.log_partitions - circuit.log_partitions.max()
+    return np.logaddexp.reduce(logs + priors, axis=1, keepdims=True)

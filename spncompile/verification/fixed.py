@@ -9,6 +9,7 @@ from spncompile.arrays import Array, Floats
 from spncompile.compiled.fixed_model import FixedModel
 from spncompile.fixed.grid import leaves_by_variable
 from spncompile.fixed.queries import CLASS_NATS
+from spncompile.reference.trials import log_evidence
 
 
 class FixedComparison:
@@ -37,10 +38,7 @@ class FixedComparison:
     def predict_proba(self) -> Array:
         got, proof = self.model.predict_proba(self.x, self.label), self.model.proof("predict_proba", self.label)
         expected = reference.predict_proba(self.circuit, self.quantised, self.label)
-        rows = np.where(np.arange(self.circuit.variables) == self.label, np.nan, self.quantised)
-        priors = self.circuit.log_partitions - self.circuit.log_partitions.max()
-        scores = reference.log_likelihood(self.circuit, rows).reshape(len(rows), -1) + priors
-        is_sure = np.logaddexp.reduce(scores, axis=1, keepdims=True) > proof.floor
+        is_sure = log_evidence(self.circuit, self.quantised, self.label) > proof.floor
         is_negligible = np.maximum(got, expected) <= np.exp(proof.error - CLASS_NATS)
         errors = np.where(is_negligible, 0, abs(np.log(got / expected)) / proof.error)
         return np.where(np.isnan(got), _faults(is_sure), errors)
